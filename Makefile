@@ -1,12 +1,12 @@
-# Each target sets up what it needs in .venv, and needs only Python 3.11 or later.
+# Each target sets up what it needs in .venv, and needs only Python 3.15 or later.
 #
 #   make demo [TICKET="Where is my order?"]     answer a support ticket, and say how to open the admin
 #   make test [ARGS="tests/engine -k retry"]    the suite on SQLite, and on PostgreSQL if it is installed
 #   make lint                                   ruff, mypy and the import layers
 #   make bench [ARGS="chain --rounds 3"]        the benchmarks, beside DBOS and LangGraph; needs PostgreSQL
 
-PYTHON ?= $(firstword $(foreach name,python3 python3.11 python,$(shell \
-	$(name) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $(name))))
+PYTHON ?= $(firstword $(foreach name,python3 python3.15 python,$(shell \
+	$(name) -c 'import sys; sys.exit(sys.version_info < (3, 15))' 2>/dev/null && echo $(name))))
 # The tests mostly wait on other processes, so they gain from more workers than cores.
 JOBS ?= 3
 VENV ?= .venv
@@ -45,7 +45,7 @@ bench: $(VENV)/has-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
 $(VENV)/has-package: pyproject.toml
-	$(or $(PYTHON),$(error Python 3.11 or later was not found. Install it, or pass PYTHON=/path/to/python)) -m venv $(VENV)
+	$(or $(PYTHON),$(error Python 3.15 or later was not found. Install it, or pass PYTHON=/path/to/python)) -m venv $(VENV)
 	$(INSTALL) --editable '.[rest]'
 	@touch $@
 

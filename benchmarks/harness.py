@@ -43,7 +43,8 @@ class Bench:
             wall, cpu = time.perf_counter(), time.process_time()
             yield
             wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-            sql, commits, size, wal = map(int, map(operator.sub, db.execute(COUNTERS).fetchall()[0], before))
+            after = db.execute(COUNTERS).fetchall()[0]
+            sql, commits, size, wal = map(int, map(operator.sub, after, before, strict=True))
             self.result |= {"wall_s": wall, "cpu_s": cpu, "per_s": units / wall, "sql_per_unit": sql / units,
                             "write_commits_per_unit": commits / units, "db_bytes": size, "wal_bytes": wal,
                             "peak_rss_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,

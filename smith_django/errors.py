@@ -21,8 +21,6 @@ SmithError
     ToolError                   raised by a tool, and shown to the model
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any

@@ -1,7 +1,5 @@
 """An exception as stored data. Nothing stored is ever imported or instantiated by name."""
 
-from __future__ import annotations
-
 import traceback
 from collections.abc import Iterable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Threads, locks and connections do not survive a fork, so each module that has some starts afresh in the child."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """One call: where in its step it was made, what it was sent, and what came back."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any

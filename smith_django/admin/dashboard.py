@@ -4,8 +4,6 @@ The database does the adding up, over a range of ids. A period with more rows th
 and the page says so and offers the whole.
 """
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field

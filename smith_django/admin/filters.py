@@ -1,7 +1,5 @@
 """Filters whose choices cost no query, and whose values are checked before they reach one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from typing import Any

@@ -1,7 +1,5 @@
 """Shared budgets: the one thing that the admin edits."""
 
-from __future__ import annotations
-
 from decimal import Decimal
 from typing import Any
 

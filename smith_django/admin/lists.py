@@ -1,7 +1,5 @@
 """Lists of tables that may hold millions of rows: newest first, paged by id, and never counted."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from contextlib import suppress

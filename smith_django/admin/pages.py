@@ -1,11 +1,8 @@
 """What every page shares: its permissions, its addresses and its frame."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
-import django
 from django.apps.registry import Apps
 from django.contrib import admin
 from django.core.exceptions import PermissionDenied
@@ -21,12 +18,12 @@ from smith_django.models import Run
 from smith_django.templatetags.smith_admin import short_id
 
 if TYPE_CHECKING:
-    ModelAdmin: TypeAlias = admin.ModelAdmin[Any]
+    ModelAdmin = admin.ModelAdmin[Any]
 else:
     ModelAdmin = admin.ModelAdmin
 
 #: A breadcrumb's text and address.
-Crumb: TypeAlias = tuple[Any, str]
+type Crumb = tuple[Any, str]
 
 #: What templates know as `may`.
 PERMISSIONS = {
@@ -90,7 +87,6 @@ def render(
     frame = {
         "title": title,
         "crumbs": crumbs,
-        "crumbs_are_list": django.VERSION >= (6, 1),
         "opts": Run._meta,
         "may": {name: allowed(request, permission) for name, permission in PERMISSIONS.items()},
     }

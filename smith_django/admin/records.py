@@ -1,7 +1,5 @@
 """The lists of what runs leave behind: calls, evaluations, receipts and batches."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.contrib import admin

@@ -1,7 +1,5 @@
 """A run's page, the page of one of its steps, and the pulse by which a browser follows it."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import groupby, islice

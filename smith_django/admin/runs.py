@@ -1,7 +1,5 @@
 """The list of runs, and the addresses of everything beneath it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Counts the tool calls of one call of an agent."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Pauses one tool call until a person has decided on it."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from copy import copy

@@ -1,7 +1,5 @@
 """Runs guardrails. They fail closed: a check passes only by returning None or True."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any

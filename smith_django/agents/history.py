@@ -1,7 +1,5 @@
 """Which of a history's messages an agent is sent, and in what form. The stored history is never changed."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterator, Sequence
 

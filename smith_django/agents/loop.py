@@ -4,8 +4,6 @@ Each round is one reply. That is answered with tool results, accepted as the out
 A remedy is journalled, so a replay takes the same path whatever the agent's checks would say by then.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Gets one reply: sends again after a passing failure, and then moves to the next model."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Sequence
 from itertools import count

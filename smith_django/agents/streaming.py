@@ -1,7 +1,5 @@
 """Stores a step's reply as it comes, in coalesced chunks, and passes each on to the step's sink."""
 
-from __future__ import annotations
-
 import contextvars
 import logging
 import threading

@@ -1,7 +1,5 @@
 """A run's stream as server-sent events, under WSGI and ASGI."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import AsyncIterator, Iterator

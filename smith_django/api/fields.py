@@ -1,7 +1,5 @@
 """Serializer fields that read the same under any of the host's DRF settings."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any

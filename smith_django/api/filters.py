@@ -1,7 +1,5 @@
 """Narrows the list of runs, always in a way that an index can serve."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 

@@ -1,7 +1,5 @@
 """Describes the endpoints to drf-spectacular, for our own schema and for a host's that includes them."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

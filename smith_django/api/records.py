@@ -1,7 +1,5 @@
 """The rows that belong to a run: a list of each kind, each row by itself, and what can be done with one."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from django.db.models import Q

@@ -1,7 +1,5 @@
 """What a client may send: bodies, and the queries of lists."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Any

@@ -1,7 +1,5 @@
 """What a client is told. A list's serializer names no payload; the one for a single row adds them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from rest_framework import serializers as s

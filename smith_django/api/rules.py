@@ -1,7 +1,5 @@
 """What a client may see and do. Every endpoint asks here, and none asks the host's DRF settings."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 from rest_framework.exceptions import PermissionDenied

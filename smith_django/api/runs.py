@@ -1,7 +1,5 @@
 """Starting, listing, following and steering runs. Each docstring is its operation's description in the schema."""
 
-from __future__ import annotations
-
 import logging
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turns a client's request into `Workflow.start`, with nothing that the client may not choose."""
 
-from __future__ import annotations
-
 from typing import Any
 from uuid import UUID
 

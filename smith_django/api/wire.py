@@ -1,7 +1,5 @@
 """JSON in and out, within limits, and one shape for every error."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.core.exceptions import PermissionDenied

@@ -1,7 +1,5 @@
 """An artifact as an HTTP response."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import IO, Any

@@ -1,7 +1,5 @@
 """Where artifacts' bytes are: in rows of the database, or in one of Django's storages."""
 
-from __future__ import annotations
-
 import copy
 import hashlib
 from collections.abc import Iterator

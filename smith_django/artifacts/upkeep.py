@@ -1,7 +1,5 @@
 """For operators: deleting artifacts, sweeping up bytes that no row claims, and testing the store."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

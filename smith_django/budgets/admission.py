@@ -1,7 +1,5 @@
 """Starts a call once both its money and its turn have come."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Reserving and settling by hand, for tools and effects that cost money."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import timedelta
 from decimal import ROUND_FLOOR, Decimal

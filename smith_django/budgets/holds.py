@@ -4,8 +4,6 @@ A run, its ancestors and its ledgers each carry the totals of their receipts. Wh
 those totals in the same write, on condition that the receipt is still as it was read.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Finds a run's ledgers, creates those that it declares, and turns their periods."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date

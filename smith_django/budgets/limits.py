@@ -1,7 +1,5 @@
 """The limits that a run starts with, and the tool calls that count against them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

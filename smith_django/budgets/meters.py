@@ -1,7 +1,5 @@
 """`Meter`: what one call of an agent has used. A replay passes every send again, which rebuilds it."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import dataclass, field
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """Reads a request's extra parameters for what they do to its bill. One that is not known may do anything."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field

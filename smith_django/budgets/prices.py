@@ -1,7 +1,5 @@
 """Finds a model's tariff: in SMITH["PRICES"], or else in the catalogue."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal, localcontext

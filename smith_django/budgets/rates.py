@@ -5,8 +5,6 @@ a burst ahead of now. A call whose turn is far off takes a place in a queue and 
 wakes at the limit's own pace. The queue only says when to come back: the clocks alone admit a call.
 """
 
-from __future__ import annotations
-
 import random
 import threading
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """`Tariff`: one model's rates, and the arithmetic on them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal, localcontext

@@ -1,7 +1,5 @@
 """Waits for room: for other holds to close, or for a limit to be raised."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections.abc import Sequence

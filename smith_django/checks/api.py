@@ -1,7 +1,5 @@
 """What each workflow offers to the REST API."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The database that holds our tables, and the routers that choose it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.apps import apps
@@ -15,9 +13,8 @@ from smith_django.models.base import alias
 def check_database(**kwargs: Any) -> list[CheckMessage]:
     ours, found = alias(), list[CheckMessage]()
     database = connections[ours]
-    # Claiming a run takes UPDATE ... RETURNING, which came to SQLite with RETURNING on INSERT.
-    if database.vendor not in ("postgresql", "sqlite") or not database.features.can_return_columns_from_insert:
-        found.append(Error(f"The database {ours!r} must be PostgreSQL, or SQLite 3.35 or later.", id="smith.E010"))
+    if database.vendor not in ("postgresql", "sqlite"):
+        found.append(Error(f"The database {ours!r} must be PostgreSQL or SQLite.", id="smith.E010"))
     if not database.settings_dict["AUTOCOMMIT"]:
         message = f"The database {ours!r} has AUTOCOMMIT off, so no step or receipt would be committed."
         found.append(Error(message, hint="Turn it on, or route smith_django to an alias that has it.", id="smith.E013"))

@@ -1,7 +1,5 @@
 """The queue that DISPATCHER names."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from importlib import import_module
 from typing import Any

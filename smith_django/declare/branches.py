@@ -1,7 +1,5 @@
 """The one-step workflow behind each branch of a distributed `parallel` or `fan_out`."""
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any

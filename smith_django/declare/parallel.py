@@ -1,7 +1,5 @@
 """`parallel` and `fan_out`: transitions that call agents side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack

@@ -1,7 +1,5 @@
 """`PreparedStep`: what `run.prepare_step()` returns."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Annotated
 from uuid import UUID
 

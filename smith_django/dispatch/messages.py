@@ -5,8 +5,6 @@ probe down each queue that has any. By the time the probe comes out, so has ever
 is still queued has therefore lost its own. However long a backlog is, none of it is sent twice.
 """
 
-from __future__ import annotations
-
 import logging
 import math
 import threading

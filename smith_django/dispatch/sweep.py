@@ -1,7 +1,5 @@
 """The periodic look at everything that time alone makes due."""
 
-from __future__ import annotations
-
 from smith_django import signals
 from smith_django.budgets import holds
 from smith_django.dispatch import batches, messages

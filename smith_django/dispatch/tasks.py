@@ -1,37 +1,35 @@
-"""DISPATCHER = "tasks": Django's tasks framework, or before Django 6 its backport."""
-
-from __future__ import annotations
+"""DISPATCHER = "tasks": Django's tasks framework."""
 
 import logging
 from collections.abc import Sequence
-from importlib import import_module
 
-import django
+from django.tasks import Task, task
 
 from smith_django.dispatch import messages
 from smith_django.store import pool
+lazy from smith_django.dispatch.sweep import sweep_once
 
 logger = logging.getLogger("smith_django")
-framework = import_module("django.tasks" if django.VERSION >= (6, 0) else "django_tasks")
 
 
 # A backend finds a task again by the name of its function.
-@framework.task  # type: ignore[untyped-decorator]
+@task
 def look(run_id: str) -> None:
     messages.look(run_id)
 
 
-@framework.task  # type: ignore[untyped-decorator]
+@task
 def probe(queue: str, priority: int, noted_by: str) -> None:
     messages.probe(queue, priority, noted_by)
 
 
-@framework.task  # type: ignore[untyped-decorator]
+@task
 def sweep() -> None:
     """For a scheduler to enqueue."""
-    from smith_django.dispatch.sweep import sweep_once
-
     sweep_once()
+
+
+_TASKS: dict[str, Task[..., None]] = {"look": look, "probe": probe}
 
 
 def send(batch: Sequence[messages.Message]) -> None:
@@ -42,6 +40,6 @@ def send(batch: Sequence[messages.Message]) -> None:
             logger.error("The queue %r is not among the QUEUES of TASKS, so its runs cannot start.", message.queue)
             continue
         priority = message.priority if backend.supports_priority else 0
-        task = {"look": look, "probe": probe}[message.task].using(queue_name=message.queue, priority=priority)
+        chosen = _TASKS[message.task].using(queue_name=message.queue, priority=priority)
         with pool.borrowed():  # the backend may be our database
-            task.enqueue(*message.arguments)
+            chosen.enqueue(*message.arguments)

@@ -1,7 +1,5 @@
 """The built-in worker: claims queued runs, and advances each on a thread."""
 
-from __future__ import annotations
-
 import logging
 import queue
 import threading

@@ -1,7 +1,5 @@
 """Cancels a run and everything beneath it."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.db.models import F

@@ -1,7 +1,5 @@
 """Works out where a finished step leaves its run, as the one write that records it."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field

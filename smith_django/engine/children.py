@@ -1,7 +1,5 @@
 """Launches child runs, once, and finds them again on replay."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs the branches of a `parallel` or `fan_out` as child runs, each on any worker."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any

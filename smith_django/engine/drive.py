@@ -1,7 +1,5 @@
 """Advances a claimed run until it ends, waits, is held, or is lost."""
 
-from __future__ import annotations
-
 import logging
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """Checks that a stored run still fits the code, before any of that code runs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from smith_django.declare.context import Snapshot

@@ -1,7 +1,5 @@
 """Follows a run's stream from any process, by polling its stored chunks."""
 
-from __future__ import annotations
-
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator

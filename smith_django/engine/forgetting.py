@@ -1,7 +1,5 @@
 """Sets aside what a retry must not find again in a step's journal. Each function needs the run locked."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.db.models import Q

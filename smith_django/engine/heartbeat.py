@@ -1,7 +1,5 @@
 """One thread for each process renews the leases that it holds. It starts with the first of them."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time

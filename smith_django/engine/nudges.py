@@ -1,7 +1,5 @@
 """Tells runs that something they may be waiting for has happened. Each function needs an open transaction."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any, cast
 from uuid import UUID

@@ -1,7 +1,5 @@
 """What deleting a user does to their runs."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.db import transaction

@@ -1,7 +1,5 @@
 """The writes by which a lease's holder changes its run. Each raises the version, so each lands once."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence

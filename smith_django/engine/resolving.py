@@ -1,7 +1,5 @@
 """An operator supplies the result of a call whose outcome is unknown."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

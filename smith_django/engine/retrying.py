@@ -1,7 +1,5 @@
 """Puts a failed or held run back to work, repeating as little as it can."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from datetime import datetime
 from itertools import pairwise

@@ -5,8 +5,6 @@ It is written in the host's transaction and savepoint, and so exists exactly if 
 away clears the column.
 """
 
-from __future__ import annotations
-
 import copy
 import secrets
 import threading

@@ -1,7 +1,5 @@
 """The order of a conversation's turns. One that is cancelled in the queue lets none past the turn it waited for."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from uuid import UUID
 

@@ -1,7 +1,5 @@
 """A report as text, and a graph as a Mermaid flowchart."""
 
-from __future__ import annotations
-
 import re
 
 from smith_django import values

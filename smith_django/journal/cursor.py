@@ -1,7 +1,5 @@
 """`Cursor`: one position in a step. Whatever is done through it is done once, and found again on replay."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The ways in which a step stops without failing. None is an `Exception`, so user code cannot swallow one."""
 
-from __future__ import annotations
-
 import math
 import time
 

@@ -1,7 +1,5 @@
 """`Journal`: the calls and memos of one step, by position."""
 
-from __future__ import annotations
-
 import math
 import threading
 import time

@@ -1,7 +1,5 @@
 """Argument handling that several commands share."""
 
-from __future__ import annotations
-
 import math
 from argparse import ArgumentTypeError
 from typing import Any

@@ -1,7 +1,5 @@
 """Deletes ended runs, a whole tree at a time. Receipts and postings stay, so no total of spend moves."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Which of our rows the project's own rows would keep from being deleted."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """What a command says before `migrate` has been run."""
 
-from __future__ import annotations
-
 from django.core.management import CommandError
 from django.db import connections
 

@@ -1,7 +1,5 @@
 """`Approval`: a tool call that waits for a person."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from django.db import models

@@ -1,7 +1,5 @@
 """`Artifact`: a file that one run owns."""
 
-from __future__ import annotations
-
 from typing import IO, Any, ClassVar
 
 from django.db import models, transaction

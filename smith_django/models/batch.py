@@ -1,7 +1,5 @@
 """`Batch`: requests that go to a vendor together. A `BatchItem` is one of them, until it has its outcome."""
 
-from __future__ import annotations
-
 from django.db import models
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _

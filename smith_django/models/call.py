@@ -1,7 +1,5 @@
 """A step's journal: each `Call` that it made to the outside, and each `Memo` of what it decided."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

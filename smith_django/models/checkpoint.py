@@ -1,7 +1,5 @@
 """What each step appends: its `Checkpoint`, and any `Message` of the history."""
 
-from __future__ import annotations
-
 from datetime import datetime, timedelta
 from typing import Any
 

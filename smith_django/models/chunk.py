@@ -1,7 +1,5 @@
 """`Chunk`: one stored event of a run's stream."""
 
-from __future__ import annotations
-
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 

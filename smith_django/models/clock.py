@@ -1,7 +1,5 @@
 """The database's clock, which alone judges leases and deadlines."""
 
-from __future__ import annotations
-
 from datetime import UTC, datetime, timedelta
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`Evaluation`: one verdict that an `optimize` step was given."""
 
-from __future__ import annotations
-
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 

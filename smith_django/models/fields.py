@@ -1,7 +1,5 @@
 """Fields whose values come back exactly, on every supported database."""
 
-from __future__ import annotations
-
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 

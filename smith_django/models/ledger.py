@@ -1,7 +1,5 @@
 """`Ledger`: a limit that many runs share. A `Posting` ties each receipt to each ledger that it drew on."""
 
-from __future__ import annotations
-
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any, ClassVar

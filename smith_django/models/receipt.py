@@ -1,7 +1,5 @@
 """`Receipt`: money held before a request is sent, and then settled or released once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, ClassVar, Self

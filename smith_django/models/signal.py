@@ -1,7 +1,5 @@
 """`Signal`: an event that was sent to a run."""
 
-from __future__ import annotations
-
 from django.db import models
 from django.db.models import Q
 from django.utils.translation import gettext_lazy as _

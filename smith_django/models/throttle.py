@@ -1,7 +1,5 @@
 """`Throttle`: how far ahead one provider's rate limit is booked."""
 
-from __future__ import annotations
-
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 

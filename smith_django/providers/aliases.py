@@ -1,7 +1,5 @@
 """Finds the provider behind an alias."""
 
-from __future__ import annotations
-
 from dataclasses import fields
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Anthropic's Message Batches API."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from datetime import datetime

@@ -1,7 +1,5 @@
 """Finds the batch API behind an alias."""
 
-from __future__ import annotations
-
 from smith_django.providers import faults
 from smith_django.providers.aliases import get_provider
 from smith_django.providers.anthropic import Anthropic

@@ -1,7 +1,5 @@
 """Says what a provider's error means. Statuses mislead, so the body's own words come first."""
 
-from __future__ import annotations
-
 import math
 import re
 import time

@@ -1,7 +1,5 @@
 """Google's Gemini API: generateContent."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from itertools import groupby

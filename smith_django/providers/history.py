@@ -1,7 +1,5 @@
 """Turns any history into one that every API accepts. The caller's messages are never changed."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Callable, Sequence

@@ -4,8 +4,6 @@ This uses httpcore, the layer under httpx, because there each read and write of 
 left. httpx starts its timeout again at every byte, so a reply that trickles would outlast its hold.
 """
 
-from __future__ import annotations
-
 import os
 import ssl
 import threading

@@ -1,7 +1,5 @@
 """What OpenAI's two APIs share: their address, their keys, and how they count."""
 
-from __future__ import annotations
-
 import re
 
 from smith_django.providers import profiles, reading

@@ -1,7 +1,5 @@
 """OpenAI's Batch API, for Chat Completions and Responses."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from tempfile import TemporaryFile
 from typing import IO

@@ -1,7 +1,5 @@
 """OpenAI's Chat Completions API, which most other servers also speak."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import fields

@@ -1,7 +1,5 @@
 """OpenAI's Responses API, used without its server-side state."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

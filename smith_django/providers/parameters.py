@@ -1,7 +1,5 @@
 """Checks a request's own parameters, and merges its extra ones into a body."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

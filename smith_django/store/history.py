@@ -1,7 +1,5 @@
 """Reads a run's history, which begins with that of the turns before it."""
 
-from __future__ import annotations
-
 from typing import Any
 from uuid import UUID
 

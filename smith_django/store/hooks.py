@@ -1,7 +1,5 @@
 """What happens once a write has committed."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Claiming runs, renewing leases and ending them. None of these ever waits on a locked row."""
 
-from __future__ import annotations
-
 import os
 import secrets
 import socket

@@ -1,7 +1,5 @@
 """PostgreSQL's NOTIFY, which only shortens a worker's wait for its next poll."""
 
-from __future__ import annotations
-
 import time
 from contextlib import suppress
 from typing import Any

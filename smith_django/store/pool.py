@@ -4,8 +4,6 @@ A thousand runs that wait on a model therefore hold a thousand threads and no co
 A caller's own thread keeps using its own connection, and with it its transaction.
 """
 
-from __future__ import annotations
-
 import queue
 import threading
 import time

@@ -4,8 +4,6 @@ They are an optimisation only. Django turns psycopg's own off for the sake of po
 used just on a connection that is proven to reach its server directly, and that nobody is watching.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 import sys

@@ -3,8 +3,6 @@
 Building and compiling a queryset costs several times what the database takes to answer it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, wraps

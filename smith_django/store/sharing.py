@@ -4,8 +4,6 @@ Writes stand in a line, and the first sends those behind it along with its own. 
 that comes alone goes at once. Each keeps its own conditions; if any raises, none is made and each is sent again alone.
 """
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Hashable, Sequence

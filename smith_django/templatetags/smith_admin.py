@@ -1,7 +1,5 @@
 """How the admin writes amounts, times and stored values."""
 
-from __future__ import annotations
-
 import json
 from datetime import datetime
 from decimal import Decimal

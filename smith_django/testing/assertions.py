@@ -1,7 +1,5 @@
 """Assertions on a run. Each reloads it first, and tells the run's whole story when it fails."""
 
-from __future__ import annotations
-
 from decimal import Decimal
 
 from smith_django import values

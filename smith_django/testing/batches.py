@@ -1,7 +1,5 @@
 """Answers batch requests from scripts. They are queued, held for and priced as ever."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace

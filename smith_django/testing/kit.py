@@ -1,7 +1,5 @@
 """`Kit`: stands in for the models, the worker and the clock for the length of one test."""
 
-from __future__ import annotations
-
 from contextlib import ExitStack
 from datetime import datetime
 from functools import partial

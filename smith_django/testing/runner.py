@@ -1,7 +1,5 @@
 """A runner for `manage.py test` that guards the whole suite, as the pytest plugin does."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.test.runner import DiscoverRunner, ParallelTestSuite, RemoteTestRunner

@@ -1,7 +1,5 @@
 """The provider that answers from a script."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """A clock that a test moves, and the worker that keeps up with it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """`Adapter`, and the two that need no library."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from abc import ABC, abstractmethod

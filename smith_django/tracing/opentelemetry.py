@@ -4,8 +4,6 @@ A run outlives any process, so no span can be kept open for it. Each is made onc
 the spans inside it have already named as their parent.
 """
 
-from __future__ import annotations
-
 from contextlib import AbstractContextManager
 from copy import copy
 from dataclasses import dataclass

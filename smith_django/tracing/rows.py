@@ -1,7 +1,5 @@
 """Turns rows into spans. It reads nothing itself, so a stored trace and a live one are described alike."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime

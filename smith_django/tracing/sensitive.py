@@ -1,7 +1,5 @@
 """Where a sensitive tool's data could show. Code that this process does not have is taken to be sensitive."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from smith_django.declare import branches, registry

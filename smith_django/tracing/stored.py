@@ -1,7 +1,5 @@
 """A run's trace, read from the rows that running it wrote."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any

@@ -139,7 +139,7 @@ def test_the_hold_covers_each_recorded_bill(providers, shared):
     for path in paths:
         recording = json.loads(path.read_text())
         found = re.findall(r'[",]((?:JVBER|iVBOR)[\w+/=-]+)"', json.dumps(recording["request"]))
-        [file] = [base64.urlsafe_b64decode(each) for each in found]
+        [file] = [base64.b64decode(each.replace("-", "+").replace("_", "/")) for each in found]
         assert bound(recording["api"], recording["model"], file) >= recording["expect"]["input_tokens"], path
     assert len(paths) >= 6
 

@@ -171,8 +171,6 @@ def test_a_queue_that_the_backend_refuses_is_reported_and_stops_no_other(setting
 
 
 def test_a_backend_with_no_worker_is_reported(settings):
-    from smith_django.dispatch.tasks import framework
-
     assert "smith.W072" not in [message.id for message in run_checks(tags=["smith"])]
-    settings.TASKS = {"default": {"BACKEND": f"{framework.__name__}.backends.dummy.DummyBackend"}}
+    settings.TASKS = {"default": {"BACKEND": "django.tasks.backends.dummy.DummyBackend"}}
     assert "smith.W072" in [message.id for message in run_checks(tags=["smith"])]

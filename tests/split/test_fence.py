@@ -169,6 +169,7 @@ def test_of_16_racing_processes_one_executes(processes, model, verb):
     assert (len(model.requests), run.steps.count(), now(run).state) == (1, 1, "drafted")
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork")  # that is the point
 def test_a_claim_is_used_once_and_only_where_it_was_made(model):
     claim = Answering.start({}).prepare_step().claim()
     connection.close()

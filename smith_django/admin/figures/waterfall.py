@@ -1,7 +1,5 @@
 """A run's steps, branches, calls and child runs on one axis of time."""
 
-from __future__ import annotations
-
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

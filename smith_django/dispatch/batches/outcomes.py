@@ -1,7 +1,5 @@
 """What becomes of a batch's requests. An outcome closes the hold, ends the call and wakes the run in one commit."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice

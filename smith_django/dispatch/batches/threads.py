@@ -1,7 +1,5 @@
 """The threads that talk to vendors, so that a sweep never does. They exist only while something is due."""
 
-from __future__ import annotations
-
 import logging
 import math
 import threading

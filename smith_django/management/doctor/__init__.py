@@ -1,7 +1,5 @@
 """The checks of `smith_doctor`. Each is a function that yields findings, and may raise whatever it meets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Whether the database answers, has our tables, and is set up for several processes that must lose nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`Finding`: one line of the doctor's table."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence

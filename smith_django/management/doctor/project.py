@@ -1,7 +1,5 @@
 """The settings and the code. Nothing here opens a connection."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass

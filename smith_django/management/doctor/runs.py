@@ -1,7 +1,5 @@
 """The stored runs: whether they are moving, whether they fit the code, and whether the money adds up."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator

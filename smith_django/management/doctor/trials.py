@@ -1,7 +1,5 @@
 """The checks that make real runs. Only this process declares their workflows, so no worker takes them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from decimal import Decimal

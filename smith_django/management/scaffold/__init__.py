@@ -1,7 +1,5 @@
 """What `smith_install` writes into an app."""
 
-from __future__ import annotations
-
 import json
 import keyword
 import sys

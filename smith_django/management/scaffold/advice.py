@@ -1,7 +1,5 @@
 """What a project still lacks, as lines that can be pasted as they stand."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from importlib.util import find_spec
