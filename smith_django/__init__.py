@@ -16,9 +16,10 @@ from smith_django.declare.step import Step, ToolCall
 from smith_django.declare.streams import StreamEvent
 from smith_django.declare.tools import tool
 from smith_django.declare.transitions import compute, effect, move
-from smith_django.declare.untrusted import Untrusted, fence
+from smith_django.declare.untrusted import Untrusted
 from smith_django.declare.waits import Waiting, delay, wait
 from smith_django.declare.workflow import Workflow
+from smith_django.declare.wrapping import fence
 from smith_django.errors import KeyConflict, RunFailed, SmithError, ToolError
 
 __all__ = [

@@ -1,9 +1,7 @@
 """Who may see and do what. The admin and the REST API share these permissions and rules, and the scope hook."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from django.db.models import QuerySet
 from django.utils.module_loading import import_string
@@ -14,12 +12,14 @@ from smith_django.declare.budget import Budget
 from smith_django.errors import ConfigurationError, DeclarationError, InvalidInput, InvalidOperation
 from smith_django.models import Call, Run
 from smith_django.tracing.sensitive import tools_named
+lazy from smith_django.engine import nudges
+lazy from smith_django.engine.creation import PATIENCE_SECONDS
+lazy from smith_django.store import commit
 
 if TYPE_CHECKING:
     from smith_django.declare.workflow import Workflow
     from smith_django.models.run import RunQuerySet
 
-Rows = TypeVar("Rows", bound=QuerySet[Any])
 
 #: Anyone's runs, with their status, steps, timing and cost.
 VIEW = "smith_django.view_run"
@@ -72,16 +72,13 @@ def runs(request: Any) -> RunQuerySet:
     return scoped
 
 
-def through_runs(request: Any, rows: Rows) -> Rows:
+def through_runs[Rows: QuerySet[Any]](request: Any, rows: Rows) -> Rows:
     """Those of `rows` whose `run` is in scope. A receipt that has no run is in nobody's."""
     return rows if scope_hook() is None else rows.filter(run__in=runs(request).order_by().values("pk"))
 
 
 def start(request: Any, workflow: type[Workflow[Any]], input: Any, /, **options: Any) -> Run:
     """Only a row can be put to the scope hook, so the run is written, and rolled back if it falls outside."""
-    from smith_django.engine.creation import PATIENCE_SECONDS
-    from smith_django.store import commit
-
     if scope_hook() is None:
         return workflow.start(input, **options)
 
@@ -96,8 +93,6 @@ def start(request: Any, workflow: type[Workflow[Any]], input: Any, /, **options:
 
 def retry(run: Run, version: int | None = None, *, restart: bool = False) -> None:
     """A retry that may repeat an effect names the version that was judged, so that sending it twice acts once."""
-    from smith_django.engine import nudges
-    from smith_django.store import commit
 
     def attempt() -> None:
         current = nudges.locked(run, with_ancestors=True)

@@ -1,13 +1,11 @@
 """The difference between two JSON values. A checkpoint stores this, so that bytes grow linearly."""
 
-from __future__ import annotations
-
-from typing import Any, TypeAlias
+from typing import Any
 
 from smith_django.values import Json, dumps
 
 #: ["set", path, value] or ["extend", path, tail], where a path lists keys and indexes from the top.
-Change: TypeAlias = list[Any]
+type Change = list[Any]
 
 
 def diff(old: Json, new: Json, path: tuple[str | int, ...] = ()) -> list[Change]:

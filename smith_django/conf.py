@@ -1,12 +1,10 @@
 """The SMITH setting: validated on first use, and again when a test overrides it."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from datetime import timedelta
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, cast
 
 from django.conf import settings as django_settings
 from django.core.signals import setting_changed
@@ -17,9 +15,8 @@ from smith_django.errors import ConfigurationError, suggest
 
 MIB = 1024 * 1024
 
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Count = Annotated[int, Field(gt=0)]
-F = TypeVar("F", bound=Callable[..., Any])
+type Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+type Count = Annotated[int, Field(gt=0)]
 
 _caches: list[Any] = []
 
@@ -50,15 +47,15 @@ class Settings:
     ARTIFACT_RETENTION: Annotated[timedelta, Field(gt=timedelta(0), strict=True)] | None = None
 
 
-def cached(function: F) -> F:
+def cached[F: Callable[..., Any]](function: F) -> F:
     """Cache a function of SMITH, until a test overrides that."""
     _caches.append(remembering := lru_cache(maxsize=1024)(function))
-    return cast("F", remembering)
+    return cast(F, remembering)
 
 
 @cached
 def settings() -> Settings:
-    given = getattr(django_settings, "SMITH", {})
+    given = unchecked()
     if not isinstance(given, dict):
         raise ConfigurationError(f"SMITH must be a dict, not {type(given).__name__}.")
     refuse_unknown_keys(given, [key.name for key in fields(Settings)], "SMITH")
@@ -68,6 +65,17 @@ def settings() -> Settings:
         # pydantic's own message quotes the value, which may be a key.
         problems = ("SMITH" + "".join(f"[{part!r}]" for part in e["loc"]) + f": {e['msg']}." for e in error.errors())
         raise ConfigurationError(" ".join(problems)) from None
+
+
+def unchecked() -> Any:
+    """SMITH as the project wrote it, but with a dict in the place of each other mapping, such as a frozendict."""
+
+    def as_dicts(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: as_dicts(each) for key, each in value.items()}
+        return type(value)(map(as_dicts, value)) if type(value) in (list, tuple) else value
+
+    return as_dicts(getattr(django_settings, "SMITH", {}))
 
 
 def refuse_unknown_keys(given: dict[str, Any], known: list[str], where: str) -> None:

@@ -1,17 +1,16 @@
 """Stored values: JSON text that comes back exactly as it went in, NUL and key order included."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from smith_django.errors import TooLarge
 
-Json: TypeAlias = Any
+type Json = Any
 MAX_DEPTH = 100
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), check_circular=False).encode
@@ -27,10 +26,10 @@ def dumps(value: Json) -> str:
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
-def to_json(value: object, what: str, max_bytes: int) -> Json:
+def to_json(value: object, what: str, max_bytes: int, *, fallback: Callable[[Any], Any] | None = None) -> Json:
     """Return a copy of `value` made of JSON types, as it will read back from the database."""
     try:
-        data = to_jsonable_python(value, by_alias=False, round_trip=True)
+        data = to_jsonable_python(value, by_alias=False, round_trip=True, fallback=fallback)
         text = dumps(data)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{what} cannot be stored as JSON: {error}.") from error

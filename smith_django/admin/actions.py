@@ -3,8 +3,6 @@
 The log is read by people who may not see content, so nothing that was typed goes into it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -28,6 +26,7 @@ from smith_django.declare.asking import find_workflow
 from smith_django.declare.waits import Wait
 from smith_django.errors import InvalidInput, InvalidOperation
 from smith_django.models import Call, Run
+lazy from smith_django.engine.answers import WAIT_POSITION
 
 MAX_SELECTED = 500
 
@@ -141,8 +140,6 @@ def waits_of(run: Run) -> dict[str, Wait]:
 
 
 def signal(request: HttpRequest, site: admin.AdminSite, run_id: UUID) -> HttpResponse:
-    from smith_django.engine.answers import WAIT_POSITION
-
     run = get_run(request, run_id, access.SIGNAL)
     if not (waits := waits_of(run)):
         messages.error(request, _("The run has ended, or waits for no signal."))

@@ -1,7 +1,5 @@
 """Files that runs have stored. A file's name and digest are content, like its bytes."""
 
-from __future__ import annotations
-
 from typing import Any
 from uuid import UUID
 
@@ -19,6 +17,7 @@ from smith_django.admin.records import RecordAdmin
 from smith_django.errors import ArtifactUnavailable
 from smith_django.models import Artifact
 from smith_django.templatetags import smith_admin as show
+lazy from smith_django import artifacts
 
 
 class ArtifactAdmin(RecordAdmin):
@@ -50,8 +49,6 @@ class ArtifactAdmin(RecordAdmin):
 
 
 def download(request: HttpRequest, site: admin.AdminSite, run_id: UUID, artifact_id: UUID) -> HttpResponseBase:
-    from smith_django import artifacts
-
     run = get_run(request, run_id, access.VIEW_CONTENT)
     try:
         return artifacts.download(request, get_object_or_404(run.artifacts, pk=artifact_id))

@@ -1,12 +1,9 @@
 """The forms of the actions. They only read what was typed: the verbs judge it."""
 
-from __future__ import annotations
-
 from datetime import date, time
 from decimal import Decimal
-from enum import Enum
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from types import NoneType
+from typing import Any
 from uuid import UUID
 
 from django import forms
@@ -17,6 +14,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from smith_django import values
+from smith_django.declare import annotations
 from smith_django.declare.artifacts import ArtifactRef
 
 CONTEXT = "context."
@@ -49,16 +47,11 @@ class TextField(forms.CharField):
 
 def field_for(declared: FieldInfo, label: Any, *, required: bool, files: bool = False) -> forms.Field:
     """A field for one of a pydantic model's. Left blank, it gives None."""
-    kind: Any = declared.annotation
-    if get_origin(kind) in (Union, UnionType) and len(kinds := [k for k in get_args(kind) if k is not NoneType]) == 1:
-        kind = kinds[0]
-    if get_origin(kind) is Annotated:
-        kind = get_args(kind)[0]
+    hint = annotations.sole_type(declared.annotation)
+    kind = hint.type
     options: dict[str, Any] = {"label": label, "required": required, "help_text": declared.description or ""}
-    is_class = isinstance(kind, type)
-    if kind is bool or get_origin(kind) is Literal or (is_class and issubclass(kind, Enum)):
-        members = (True, False) if kind is bool else get_args(kind) or kind
-        known = {str(value): value for value in (getattr(member, "value", member) for member in members)}
+    if allowed := (True, False) if kind is bool else annotations.choices(kind):
+        known = {str(value): value for value in allowed}
         choices = [("", "---------"), *((text, text) for text in known)]
         return forms.TypedChoiceField(choices=choices, coerce=known.get, empty_value=None, **options)
     if kind is ArtifactRef and files:
@@ -67,7 +60,7 @@ def field_for(declared: FieldInfo, label: Any, *, required: bool, files: bool = 
         return TextField(empty_value=None, **options)
     if kind in (int, float):
         return (forms.IntegerField if kind is int else forms.FloatField)(**options)
-    if is_class and issubclass(kind, Decimal | UUID | date | time):
+    if hint.is_a((Decimal, UUID, date, time)):
         return forms.CharField(empty_value=None, **options)
     return JSONField(**options)
 
@@ -97,7 +90,7 @@ class StartForm(forms.Form):
         try:
             name = self.cleaned_data["owner"]
             return users._default_manager.get(**{users.USERNAME_FIELD: name}) if name else None
-        except (ObjectDoesNotExist, ValueError):
+        except ObjectDoesNotExist, ValueError:
             raise forms.ValidationError(_("No user has that name.")) from None
 
     def clean_ledgers(self) -> list[str]:
@@ -119,7 +112,8 @@ class SignalForm(forms.Form):
     def __init__(self, into: FieldInfo | None, label: str, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if into is not None:
-            self.fields["payload"] = field_for(into, label, required=NoneType not in get_args(into.annotation))
+            optional = any(option.type is NoneType for option in annotations.resolve(into.annotation).options)
+            self.fields["payload"] = field_for(into, label, required=not optional)
 
 
 class ReasonForm(forms.Form):

@@ -1,7 +1,5 @@
 """Whatever is waiting for a person, oldest first."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +14,7 @@ from smith_django.admin.lists import attach_owners
 from smith_django.admin.pages import SectionAdmin, render, require, route
 from smith_django.models import Approval, Run
 from smith_django.models.fields import light
+lazy from smith_django.budgets import waiting
 
 TITLE = _("Inbox")
 SHOWN = 25
@@ -48,8 +47,6 @@ class InboxAdmin(SectionAdmin):
 
 
 def inbox(request: HttpRequest, site: admin.AdminSite) -> HttpResponse:
-    from smith_django.budgets import waiting
-
     require(request, access.VIEW)
     runs = light(access.runs(request)).order_by("pk")
     parked = runs.filter(status=Run.Status.WAITING)

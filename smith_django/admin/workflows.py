@@ -1,7 +1,5 @@
 """The declared workflows: their graphs, whether they are ready, and the form that starts one."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
@@ -25,6 +23,7 @@ from smith_django.errors import InvalidInput, InvalidOperation
 from smith_django.models import Run
 from smith_django.models.base import alias
 from smith_django.models.fields import light
+lazy from smith_django import graph
 
 if TYPE_CHECKING:
     from smith_django.graph import Report
@@ -96,8 +95,6 @@ def _is_startable(workflow: type[Workflow[Any]]) -> bool:
 
 
 def _inspect(workflow: type[Workflow[Any]]) -> Report:
-    from smith_django import graph
-
     return graph.inspect(workflow)
 
 

@@ -1,8 +1,7 @@
 """The files in an agent's input. Prompts and histories keep references, and bytes are read only to be sent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
+from string.templatelib import Template
 from typing import Any
 
 from django.core.files import File
@@ -10,25 +9,32 @@ from django.core.files import File
 from smith_django.agents.history import without
 from smith_django.artifacts import reading, writing
 from smith_django.conf import MIB
-from smith_django.declare.artifacts import ArtifactRef, content_of, refs_in
-from smith_django.declare.untrusted import FencedFile
+from smith_django.declare import templates
+from smith_django.declare.artifacts import ArtifactRef, content_of, refs_in, tag
+from smith_django.declare.wrapping import unwrap_file, wrap_file
 from smith_django.errors import ArtifactUnavailable
 from smith_django.models import Run
 from smith_django.providers import Message
-from smith_django.providers.attachments import Entry, kind_of, tag
+from smith_django.providers.attachments import Entry, kind_of
 
 MAX_PER_MESSAGE = 100
 MAX_BYTES = {"image": 5 * MIB, "pdf": 24 * MIB, "text": 24 * MIB}
 
 
 def split(value: object) -> tuple[object, list[ArtifactRef]]:
-    """What an input says, and the files that it holds. A list of text and files reads as prose."""
+    """What an input says, and the files that it holds. A list of text, templates and files reads as prose."""
+    if isinstance(value, templates.Rendered):
+        return value.text, list(dict.fromkeys(map(wrap_file, value.files)))
+    inserted: list[ArtifactRef] = []
     parts: Sequence[Any] = value if isinstance(value, list | tuple) else [value]
-    if any(isinstance(part, File | ArtifactRef) for part in parts):
-        value = parts = [ArtifactRef.of(part) if isinstance(part, File) else part for part in parts if part is not None]
+    if any(isinstance(part, File | ArtifactRef | Template) for part in parts):
+        parts = [ArtifactRef.of(part) if isinstance(part, File) else part for part in parts if part is not None]
+        value = parts = templates.render(parts, inserted)
         if all(isinstance(part, str | ArtifactRef) for part in parts):
             value = "\n\n".join(part if isinstance(part, str) else tag(part.digest) for part in parts)
-    return value, list(dict.fromkeys(refs_in(parts)))
+    else:
+        value = templates.render(value, inserted)
+    return value, list(dict.fromkeys([*map(wrap_file, inserted), *refs_in(parts)]))
 
 
 def recorded(run: Run, turns: Sequence[Message]) -> list[Message]:
@@ -44,7 +50,7 @@ def _entries(run: Run, turn: Message) -> list[Entry]:
 
 
 def _entry(run: Run, given: ArtifactRef) -> Entry:
-    ref = given.original if isinstance(given, FencedFile) else given
+    ref = unwrap_file(given)
     if (kind := kind_of(ref.content_type)) is None:
         raise ArtifactUnavailable(
             f"{ref.name!r} is {ref.content_type}, and only text, PDF, PNG, JPEG, GIF and WebP can be attached. "

@@ -1,7 +1,5 @@
 """A request in batch mode: one journalled call that is left in the queue, and pauses until it has an outcome."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from smith_django import conf, values
@@ -14,6 +12,7 @@ from smith_django.journal import Cursor, Held, Paused
 from smith_django.models import BatchItem, Call, Run, clock
 from smith_django.providers import OutputSchema, Request, ToolSpec
 from smith_django.store.writes import Insert, Op
+lazy from smith_django.providers.batch_apis import batch_api
 
 if TYPE_CHECKING:
     from smith_django.providers.batches import BatchAPI
@@ -46,8 +45,6 @@ def is_chosen(cursor: Cursor, agent: type[Agent[Any]]) -> bool:
 
 def enqueue(cursor: Cursor, agent: type[Agent[Any]], quote: Quote, request: Request, noted: dict[str, Any]) -> NoReturn:
     """Start the call, in one write with its hold and its place in the queue."""
-    from smith_django.providers.batch_apis import batch_api
-
     api = batch_api(split_model(quote.model)[0], request.api_key)
     size = len(api.line("0" * 32, request)) + 1
     item = {"lane": lane(api, request), "request": _as_data(request), "size": size}

@@ -1,18 +1,19 @@
 """Turns a model's final reply into the agent's output."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from itertools import islice
+from string.templatelib import Template
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from smith_django import conf
 from smith_django.agents.prompt import as_text
+from smith_django.declare import templates
 from smith_django.declare.agent import Agent
 from smith_django.declare.context import ContextType, describe_problems
+from smith_django.declare.wrapping import wrap_if_cut
 from smith_django.errors import OutputBlank, OutputError, OutputInvalid, OutputRefused, OutputTruncated
 from smith_django.journal import Cursor
 from smith_django.providers import Reply
@@ -85,13 +86,19 @@ def _problems(cursor: Cursor, instance: Agent[Any], output: Any) -> str:
     def listed(found: Any) -> list[str]:
         if found is None or isinstance(found, bool):
             return ["it was rejected"] if found is False else []
-        return [str(each)[:1000] for each in islice([found] if isinstance(found, str) else found, MAX_PROBLEMS)]
+        return [
+            _problem(each) for each in islice([found] if isinstance(found, str | Template) else found, MAX_PROBLEMS)
+        ]
 
     try:
         found = cursor.lease.invoke(instance.check_output, output, cursor.context())
         return "; ".join(filter(None, cursor.lease.invoke(listed, found)))  # a generator's body runs only now
     except ValueError as error:
-        return str(error)[:1000] or "it was rejected"
+        return _problem(error) or "it was rejected"
+
+
+def _problem(given: object) -> str:
+    return wrap_if_cut(templates.as_message(given)[:1000])
 
 
 def _invalid(verdict: str, problems: str) -> OutputInvalid:

@@ -1,16 +1,15 @@
 """What an agent is sent. It is rendered once and journalled, so a date in it buys nothing twice."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from smith_django import conf, values
 from smith_django.agents import attachments, history
 from smith_django.agents.messages import accept_messages
+from smith_django.declare import templates
 from smith_django.declare.agent import Agent, split_model
-from smith_django.declare.untrusted import fenced, without_untrusted
+from smith_django.declare.untrusted import without_untrusted, wrapped
 from smith_django.declare.workflow import Workflow
 from smith_django.errors import AgentError, DeclarationError
 from smith_django.journal import Cursor, Held
@@ -20,7 +19,7 @@ from smith_django.providers.history import CONTINUE
 from smith_django.store.history import UNREAD
 
 #: An agent's new messages, or what builds them from a copy of the context. That is user code, run only the first time.
-Turns: TypeAlias = Sequence[Message] | Callable[[Any], list[Message]]
+type Turns = Sequence[Message] | Callable[[Any], list[Message]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,8 +92,8 @@ def _render(cursor: Cursor, agent: type[Agent[Any]], turns: Turns, shared: bool)
     stored = cursor.history(_first_read(cursor.lease.workflow.history_window)) if shared else None
     instance = agent()
     instructions = instance.instructions
-    system = _text(cursor, instructions) if callable(instructions) else str(instructions or "")
-    given = cursor.lease.invoke(turns, fenced(cursor.context())) if callable(turns) else turns
+    system = _text(cursor, instructions) if callable(instructions) else _as_system_text(cursor, instructions)
+    given = cursor.lease.invoke(turns, wrapped(cursor.context())) if callable(turns) else turns
     new = attachments.recorded(cursor.run, [turn for turn in given if turn["content"].strip() or is_tool_work(turn)])
     prompt = {"agent": agent.name, "models": _models(cursor, instance), "request_retries": agent.request_retries}
     prompt |= {"system": system, "turns": new} | ({"tools": list(agent._meta.tools)} if agent.tools else {})
@@ -134,6 +133,7 @@ def _sharing(cursor: Cursor, stored: list[Message], system: str) -> dict[str, An
         parts["system"] = f"{system}\n\n{state}" if system else state
     if type(workflow).seed_messages is not Workflow.seed_messages and not _has_seed(stored):
         given = cursor.lease.invoke(without_untrusted, workflow.seed_messages, cursor.context())
+        given = cursor.lease.invoke(templates.render, given)
         seed = accept_messages(given, f"{workflow.name}.seed_messages", conf.settings().MAX_CONTEXT_BYTES)
         parts["seed"] = [message | {history.SEED: True} for message in seed]
     return parts
@@ -144,8 +144,13 @@ def _has_seed(stored: list[Message]) -> bool:
 
 
 def _text(cursor: Cursor, method: Callable[[Any], Any]) -> str:
-    text = str(cursor.lease.invoke(without_untrusted, method, cursor.context()) or "")
+    text = _as_system_text(cursor, cursor.lease.invoke(without_untrusted, method, cursor.context()))
     return text if text.strip() else ""
+
+
+def _as_system_text(cursor: Cursor, given: object) -> str:
+    # Formatting a template's values is user code: it may translate, or query.
+    return str(cursor.lease.invoke(templates.as_instructions, given) if templates.is_in(given) else given or "")
 
 
 def _nothing_to_send(agent: str) -> AgentError:

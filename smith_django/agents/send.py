@@ -1,7 +1,5 @@
 """One send of one request: found in the journal, or else held for, made, and settled."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -102,9 +100,11 @@ def provider_for(agent: type[Agent[Any]], alias: str) -> Provider:
 def tenant_key(lease: Lease, alias: str) -> str | None:
     """The key that the workflow gives for this request, or None for the provider's configured one."""
     key = lease.invoke(lease.workflow.credentials, lease.run, alias)
+    if key is CONFIGURED_KEY:
+        return None
     if not isinstance(key, str) or not key.strip():
         raise AgentError(
             f"{lease.run.workflow}.credentials gave no key for {alias!r}. Return the tenant's key, "
             "or super().credentials(run, provider) to use the configured one."
         )
-    return None if key == CONFIGURED_KEY else key
+    return key

@@ -1,13 +1,12 @@
 """Answers the tool calls of one reply. All are admitted before any runs, so a refusal leaves nothing half done."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from string.templatelib import Template
 from typing import Any
 
 from pydantic import ValidationError
@@ -19,11 +18,13 @@ from smith_django.agents.guardrails import enforce
 from smith_django.agents.prompt import as_text
 from smith_django.artifacts import writing
 from smith_django.budgets import limits
+from smith_django.declare import templates, untrusted
 from smith_django.declare.agent import Agent
 from smith_django.declare.artifacts import ArtifactRef
 from smith_django.declare.context import describe_problems
 from smith_django.declare.step import ToolCall
 from smith_django.declare.tools import Tool
+from smith_django.declare.wrapping import fence, unwrap
 from smith_django.errors import BudgetExceeded, StepError, TooLarge, ToolDenied, ToolError, ToolFailed, suggest
 from smith_django.failures import after_running
 from smith_django.journal import Cursor, Held
@@ -131,7 +132,7 @@ def _call(asked: _Asked, tool: Tool, arguments: dict[str, Any]) -> Call:
 
 
 def _tell(asked: _Asked, why_not: ToolError) -> Call:
-    return _make(asked, partial(result_data, str(why_not), is_error=True), replay_safe=True)
+    return _make(asked, partial(result_data, templates.as_message(why_not), is_error=True), replay_safe=True)
 
 
 def _validate(cursor: Cursor, tool: Tool, request: ToolRequest) -> dict[str, Any]:
@@ -148,7 +149,7 @@ def _authorize(cursor: Cursor, authorize: Callable[..., Any], call: ToolCall[Any
     refused = f"The call of the tool {call.name!r} was refused by {getattr(authorize, '__qualname__', 'authorize')}"
     try:
         verdict = cursor.lease.invoke(authorize, call)
-    except (ToolError, ToolDenied):
+    except ToolError, ToolDenied:
         raise
     except Exception as error:
         raise ToolDenied(f"{refused}, which raised {type(error).__name__}: {error}") from error
@@ -173,7 +174,7 @@ def _perform(asked: _Asked, tool: Tool, arguments: dict[str, Any]) -> dict[str, 
     try:
         value = asked.cursor.lease.invoke(tool.function, **given)
     except ToolError as error:
-        return result_data(str(error), is_error=True)
+        return result_data(templates.as_message(error), is_error=True)
     except StepError:
         raise
     except Exception as error:
@@ -182,8 +183,15 @@ def _perform(asked: _Asked, tool: Tool, arguments: dict[str, Any]) -> dict[str, 
             raise ToolFailed(f"{raised}.") from None
         raise ToolFailed(f"{raised}: {error}") from error
     with after_running():
+        # A template wraps its own values, and the rest of it is the developer's text.
+        is_untrusted = not isinstance(value, Template) and (tool.returns_untrusted or untrusted.is_in_value(value))
+        if templates.is_in(value):
+            value = asked.cursor.lease.invoke(templates.render, value)
         writing.keep(asked.cursor.run, value)
-        return _result(asked, tool, value) | _captured(asked, tool, arguments, value)
+        result = _result(asked, tool, value)
+        if is_untrusted:
+            result["content"] = fence(unwrap(result["content"]))
+        return result | _captured(asked, tool, arguments, value)
 
 
 def _result(asked: _Asked, tool: Tool, value: Any) -> dict[str, Any]:

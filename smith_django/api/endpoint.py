@@ -1,7 +1,5 @@
 """The base of every view. Of the host's DRF defaults it keeps authentication and throttling, and no other."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +22,7 @@ from smith_django import access
 from smith_django.api import rules, wire
 from smith_django.errors import InvalidInput, InvalidOperation
 from smith_django.models import Run
+lazy from smith_django.api.openapi import Schema
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,6 @@ class _LazySchema(ViewInspector):
     """drf-spectacular is slow to import, and only a request for the schema needs it."""
 
     def __get__(self, view: Any, owner: Any) -> Any:
-        from smith_django.api.openapi import Schema
-
         return Schema.of(view)
 
 

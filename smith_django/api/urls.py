@@ -5,6 +5,7 @@ from rest_framework.response import Response
 
 from smith_django.api import records, runs
 from smith_django.api.endpoint import Endpoint, Operation
+lazy from smith_django.api import openapi
 
 
 class OpenAPI(Endpoint):
@@ -12,8 +13,6 @@ class OpenAPI(Endpoint):
 
     def get(self, request: Any, **kwargs: Any) -> Response:
         """This API's OpenAPI schema."""
-        from smith_django.api import openapi
-
         return Response(openapi.document(urlpatterns, request.build_absolute_uri("../").rstrip("/")))
 
 

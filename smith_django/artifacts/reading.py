@@ -1,7 +1,5 @@
 """Finds the artifact that a run may read for a reference, and streams it with its digest checked."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 from collections.abc import Generator
@@ -42,7 +40,7 @@ def stream(artifact: Artifact) -> IO[bytes]:
     return file
 
 
-def _checked(artifact: Artifact) -> Generator[bytes, None, None]:
+def _checked(artifact: Artifact) -> Generator[bytes]:
     """The last piece waits for the digest, so nobody gets the whole of a damaged file."""
     digest, size, last = hashlib.sha256(), 0, b""
     try:
@@ -61,7 +59,7 @@ def _checked(artifact: Artifact) -> Generator[bytes, None, None]:
 
 
 class _Reader(io.RawIOBase):
-    def __init__(self, pieces: Generator[bytes, None, None]) -> None:
+    def __init__(self, pieces: Generator[bytes]) -> None:
         self._pieces, self._left = pieces, memoryview(b"")
         self._error: Exception | None = None
 

@@ -1,10 +1,8 @@
 """Stores artifacts. They are known by their content, so doing it again stores nothing more."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
-from typing import IO, TypeVar
+from typing import IO
 from uuid import UUID
 
 from django.db import IntegrityError
@@ -18,8 +16,6 @@ from smith_django.errors import ConfigurationError
 from smith_django.models import Run, clock
 from smith_django.models.artifact import Artifact
 from smith_django.store import commit
-
-T = TypeVar("T")
 
 
 def put(run: Run, ref: ArtifactRef) -> ArtifactRef:
@@ -37,7 +33,7 @@ def keep(run: Run, value: object) -> None:
         put(run, ref)
 
 
-def put_with(
+def put_with[T](
     run: Run,
     refs: Iterable[ArtifactRef],
     write: Callable[[], T],

@@ -1,13 +1,13 @@
 """Tariffs from the data that is bundled with genai-prices. It is slow to load, so that waits for the first use."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
+
+lazy from genai_prices.data import providers
 
 from smith_django import conf
 from smith_django.budgets.tariffs import KINDS, Tariff, Tier
@@ -53,8 +53,6 @@ def _above(start: int, rate: Any) -> Decimal:
 @lru_cache(maxsize=1024)
 def _find(alias: str, api: str, base_url: str | None, name: str) -> ModelInfo | None:
     """The vendor is known by its address; with none, by its API; and behind a gateway, by the alias."""
-    from genai_prices.data import providers
-
     ids = [VENDORS.get(word, word) for word in ([alias] if base_url else [api, alias])]
     vendors = [vendor for vendor in providers if base_url and re.match(vendor.api_pattern, base_url)]
     vendors += [vendor for id in ids for vendor in providers if vendor.id == id]

@@ -1,12 +1,10 @@
 """`Quote`: the most that something can be billed, worked out before it is sent."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, TypeAlias
+from typing import Any
 
 from smith_django import values
 from smith_django.budgets import parameters, prices
@@ -49,7 +47,7 @@ class Quote:
 
 
 #: A request's `Prompt.mark`, with the "tokens" that the provider counted for it.
-Counted: TypeAlias = dict[str, Any]
+type Counted = dict[str, Any]
 
 
 def counted_in(call: Call) -> Counted | None:
@@ -73,7 +71,7 @@ class Prompt:
     @classmethod
     def of(cls, model: str, request: Request) -> Prompt:
         tools = [vars(tool) for tool in request.tools]
-        head = [model, request.system, tools, request.output and request.output.schema, repr(request.extra)]
+        head = [model, request.system, tools, request.output and request.output.schema, repr({**request.extra})]
         parts = [values.dumps(part).encode() for part in (head, *request.messages)]
         return cls(model.encode(), parts, _attached(model, request))
 

@@ -1,7 +1,5 @@
 """Each workflow's graph, and whether it is ready to run."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from django.core.checks import ERROR, WARNING, CheckMessage, Error, register
@@ -9,12 +7,12 @@ from django.core.checks import ERROR, WARNING, CheckMessage, Error, register
 from smith_django import values
 from smith_django.declare import asking, registry
 from smith_django.errors import ConfigurationError
+lazy from smith_django import graph
+lazy from smith_django.graph import diagnostics, readiness
 
 
 @register("smith")
 def check_graphs(**kwargs: Any) -> list[CheckMessage]:
-    from smith_django import graph
-
     try:
         found = graph.diagnose(asking.declared_workflows())
     except ConfigurationError:
@@ -34,8 +32,6 @@ def check_graphs(**kwargs: Any) -> list[CheckMessage]:
 @register("smith")
 def check_lone_agents(**kwargs: Any) -> list[CheckMessage]:
     """An agent that is in no graph may still be asked."""
-    from smith_django.graph import diagnostics, readiness
-
     steps = [step for workflow in asking.declared_workflows() for step in workflow._meta.transitions.values()]
     called = {agent for step in steps for agent in step.agents()}
     return [

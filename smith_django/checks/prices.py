@@ -1,7 +1,5 @@
 """SMITH["PRICES"] and SMITH["RATE_LIMITS"]. These checks never load the price catalogue."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +9,8 @@ from smith_django import conf
 from smith_django.checks.settings import needs_settings
 from smith_django.declare.agent import split_model
 from smith_django.errors import ConfigurationError, suggest
+lazy from smith_django.budgets import prices, rates
+lazy from smith_django.providers.aliases import aliases
 
 
 @register("smith")
@@ -21,8 +21,6 @@ def check_prices_and_rates(**kwargs: Any) -> list[CheckMessage]:
 
 
 def _problems(settings: conf.Settings) -> Iterator[CheckMessage]:
-    from smith_django.budgets import prices, rates
-
     for model in settings.PRICES:
         try:
             _check_alias(split_model(model)[0])
@@ -38,7 +36,5 @@ def _problems(settings: conf.Settings) -> Iterator[CheckMessage]:
 
 
 def _check_alias(alias: str) -> None:
-    from smith_django.providers.aliases import aliases
-
     if alias not in aliases():
         raise ConfigurationError(f"There is no provider {alias!r}. {suggest(alias, aliases())}")

@@ -1,7 +1,5 @@
 """The SMITH setting."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
@@ -12,6 +10,8 @@ from django.core.exceptions import ImproperlyConfigured
 from smith_django import access, conf
 from smith_django.errors import ConfigurationError
 from smith_django.tracing import policy
+lazy from smith_django.artifacts import storage
+lazy from smith_django.providers import get_provider
 
 
 @register("smith")
@@ -41,8 +41,6 @@ def needs_settings(check: Callable[..., list[CheckMessage]]) -> Callable[..., li
 @needs_settings
 def check_named_parts(**kwargs: Any) -> list[CheckMessage]:
     """Load what SCOPE_RUNS, ARTIFACT_STORAGE and TRACING name."""
-    from smith_django.artifacts import storage
-
     found: list[CheckMessage] = []
     for check_id, load in [
         ("smith.E030", access.scope_hook),
@@ -57,8 +55,6 @@ def check_named_parts(**kwargs: Any) -> list[CheckMessage]:
 
 
 def _check_providers() -> Iterator[CheckMessage]:
-    from smith_django.providers import get_provider
-
     for name in conf.settings().PROVIDERS:
         try:
             get_provider(name)

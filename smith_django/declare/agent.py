@@ -1,37 +1,37 @@
 """`Agent`: a model, its instructions and its tools."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack
+from string.templatelib import Template
+from typing import Any, ClassVar, Literal, TypedDict, Unpack
+from uuid import UUID
 
 from pydantic import BaseModel
 
 from smith_django import values
-from smith_django.declare import registry, slips
+from smith_django.declare import annotations, registry, slips
+from smith_django.declare.annotations import Hint
 from smith_django.declare.budget import Budget
-from smith_django.declare.context import refuse_lossy_fields
+from smith_django.declare.context import ContextType
 from smith_django.declare.guardrails import Check, Guardrails, ToolChecks, inherited
 from smith_django.declare.policies import Duration, check_count, seconds
 from smith_django.declare.step import ToolCall
 from smith_django.declare.tools import Tool
 from smith_django.errors import DeclarationError
 
-Output = TypeVar("Output")
 #: One of `MODES`, or a function of the context and the attempt that returns one.
-Mode: TypeAlias = Literal["sync", "batch"] | Callable[[Any, int], str]
+type Mode = Literal["sync", "batch"] | Callable[[Any, int], str]
 MODES = ("sync", "batch")
 
 
 class AskOptions(TypedDict, total=False):
     owner: Any
-    key: str | None
+    key: str | UUID | None
     ledgers: Sequence[str]
 
 
-class Agent(Generic[Output]):
+class Agent[Output]:
     """Subclass `Agent[str]` for text, or `Agent[SomeModel]` for structured output.
 
     `model`, `fallback_models` and `instructions` may each be a method of the run's context.
@@ -41,6 +41,7 @@ class Agent(Generic[Output]):
     #: A provider's alias, a slash, and the provider's own id for the model.
     model: Any = None
     fallback_models: Any = ()
+    #: A string or a template string.
     instructions: Any = ""
     tools: ClassVar[Sequence[Tool]] = ()
     #: The output cap that each request carries, and so the basis of its hold.
@@ -50,7 +51,7 @@ class Agent(Generic[Output]):
     thinking: ClassVar[str | int | None] = None
     prompt_cache: ClassVar[bool] = False
     #: Merged into the body of each request.
-    extra_params: ClassVar[Mapping[str, Any]] = {}
+    extra_params: ClassVar[Mapping[str, Any]] = frozendict()
     #: For each request. None means the provider's configured timeout.
     timeout: ClassVar[Duration | None] = None
     budget: ClassVar[Budget] = Budget()
@@ -84,15 +85,16 @@ class Agent(Generic[Output]):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        output: Any = next(registry.type_arguments(cls, Agent), str)
-        if output is not str and not (isinstance(output, type) and issubclass(output, BaseModel)):
+        output = annotations.type_argument(cls, Agent) or Hint(str)
+        annotations.require_defined(f"The output of {cls.__name__}", [output])
+        if output.metadata or not (output.type is str or output.is_a(BaseModel)):
             raise DeclarationError(f"{cls.__name__} must be an Agent[str] or an Agent[SomePydanticModel].")
         cls.name = registry.stored_name(cls)
-        output_type: Any = None if output is str else output
+        output_type: Any = None if output.type is str else output.type
         cls._meta = AgentDefinition(cls, output_type)
         slips.refuse(cls, Agent)
         if output_type:
-            refuse_lossy_fields(output_type)
+            ContextType(output_type)  # an output is stored as a context is, so it passes the same checks
         else:
             _refuse_output_attribute(cls)
         _check_options(cls)
@@ -112,14 +114,14 @@ class Agent(Generic[Output]):
         return None
 
     @classmethod
-    def ask(cls, text: str, **options: Unpack[AskOptions]) -> Output:
+    def ask(cls, text: str | Template, **options: Unpack[AskOptions]) -> Output:
         """Ask once, as a recorded run of one step. Returns the output, or raises `RunError`."""
         from smith_django.engine import operations
 
         return operations.ask(cls, text, **options)
 
     @classmethod
-    async def aask(cls, text: str, **options: Unpack[AskOptions]) -> Output:
+    async def aask(cls, text: str | Template, **options: Unpack[AskOptions]) -> Output:
         from smith_django.engine import operations
 
         return await operations.at_length(cls.ask, text, **options)

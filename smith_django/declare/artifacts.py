@@ -1,17 +1,16 @@
 """`ArtifactRef`: how a context, an input or a tool's result speaks of a file."""
 
-from __future__ import annotations
-
 import hashlib
 import mimetypes
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
 from functools import partial
 from io import IOBase
 from os import PathLike
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, Self, TypeAlias, TypeVar
+from typing import IO, Any, Self
 from weakref import WeakSet
 
 from django.core.files import File
@@ -21,10 +20,8 @@ from pydantic import BaseModel, ConfigDict, Field, ModelWrapValidatorHandler, Pr
 from smith_django import conf, values
 from smith_django.errors import InvalidInput, TooLarge
 
-T = TypeVar("T")
-
 #: Text, bytes, a file of any kind, or pieces of text or bytes.
-Content: TypeAlias = "str | bytes | IO[Any] | File[Any] | Iterable[bytes] | Iterable[str]"
+type Content = str | bytes | IO[Any] | File[Any] | Iterable[bytes] | Iterable[str]
 
 PIECE_BYTES = conf.MIB
 MAX_NAME = 255
@@ -100,12 +97,17 @@ def content_of(ref: ArtifactRef) -> IO[bytes] | None:
     return ref._unstored
 
 
+def tag(digest: str) -> str:
+    """What a message's text calls a file."""
+    return f"[attachment {digest[:8]}]"
+
+
 def refs_in(value: Any) -> Iterator[ArtifactRef]:
     """The references that a value holds, in order. Plain data that looks like one is not one."""
     return instances_in(value, ArtifactRef)
 
 
-def instances_in(value: Any, kind: type[T]) -> Iterator[T]:
+def instances_in[T](value: Any, kind: type[T]) -> Iterator[T]:
     pending, seen = [value], set()
     while pending:
         value = pending.pop()
@@ -127,10 +129,10 @@ def _members(value: Any) -> list[Any]:
     if isinstance(value, BaseModel):
         return [member for _, member in value]
     if is_dataclass(value):
-        return [getattr(value, name) for name in value.__dataclass_fields__]
+        return [getattr(value, name, None) for name in value.__dataclass_fields__]
     if isinstance(value, Mapping):
         return list(value.values())
-    return list(value) if isinstance(value, list | tuple | set | frozenset) else []
+    return list(value) if isinstance(value, list | tuple | set | frozenset | deque) else []
 
 
 def signed_as(data: bytes) -> str | None:

@@ -1,15 +1,16 @@
 """The one-step workflow behind `Agent.ask`, and finding any workflow by its stored name."""
 
-from __future__ import annotations
-
+from string.templatelib import Template
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
-from smith_django.declare import branches, registry
+from smith_django.declare import branches, registry, templates
 from smith_django.declare.agent import Agent, check_agent
+from smith_django.declare.artifacts import ArtifactRef
 from smith_django.declare.execute import Execute, execute
 from smith_django.declare.workflow import Workflow
+from smith_django.errors import InvalidInput, TooLarge
 
 SUFFIX = ".ask"
 
@@ -17,7 +18,25 @@ SUFFIX = ".ask"
 class Question(BaseModel):
     """The context that an agent's methods and tools see during `Agent.ask`."""
 
+    model_config = ConfigDict(defer_build=True)
+
     text: str
+    #: Those that a template inserted.
+    files: list[ArtifactRef] = Field(default_factory=list, exclude_if=lambda files: not files)
+
+
+def input_for(question: str | Template) -> dict[str, Any]:
+    """A run stores its input, so a template is rendered before the run starts."""
+    files: list[ArtifactRef] = []
+    try:
+        text = templates.render(question, files)
+    except (ValueError, TooLarge) as error:
+        raise InvalidInput(str(error)) from None
+    return {"text": text, "files": files} if files else {"text": text}
+
+
+def _as_sent(question: Question) -> templates.Rendered:
+    return templates.Rendered(question.text, question.files)
 
 
 def workflow_for(agent: type[Agent[Any]]) -> type[Workflow[Question]]:
@@ -28,7 +47,7 @@ def workflow_for(agent: type[Agent[Any]]) -> type[Workflow[Question]]:
     class Ask(Workflow[Question]):
         name = agent.name + SUFFIX
         initial = "asked"
-        ask = execute(agent, source="asked", target="answered", input="text", isolated=True)
+        ask = execute(agent, source="asked", target="answered", input=_as_sent, isolated=True)
 
     return Ask
 

@@ -1,18 +1,18 @@
 """`Budget` and `SharedBudget`: the ceilings that a workflow or an agent declares."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from typing import Literal, TypeAlias, get_args
+from typing import Literal
 
 from smith_django import values
+from smith_django.declare import annotations
 from smith_django.declare.policies import Duration, check_count, seconds
 from smith_django.errors import DeclarationError, SmithError, suggest
 
-Dollars: TypeAlias = Decimal | str | float
-Period: TypeAlias = Literal["day", "month", "forever"]
+type Dollars = Decimal | str | float
+type Period = Literal["day", "month", "forever"]
 
+PERIODS = annotations.choices(Period)
 MAX_DOLLARS = 10**9
 MAX_KEY = 200
 
@@ -72,7 +72,7 @@ class SharedBudget:
         self, key: str, cost: Dollars | None = None, tokens: int | None = None, period: Period = "forever"
     ) -> None:
         check_key(key)
-        if period not in get_args(Period):
-            raise DeclarationError(f"{period!r} is not a ledger's period. {suggest(period, get_args(Period))}")
+        if period not in PERIODS:
+            raise DeclarationError(f"{period!r} is not a ledger's period. {suggest(period, PERIODS)}")
         limits = Budget(cost, tokens)
         vars(self).update(key=key, cost=limits.cost, tokens=limits.tokens, period=period)

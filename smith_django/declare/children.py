@@ -1,21 +1,20 @@
 """`nested`, `child`, `map` and `spawn`: transitions that start other workflows as child runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, Unpack, get_args
+from typing import Any, Literal, Unpack
 
-from smith_django.declare import registry, untrusted
+from smith_django.declare import annotations, registry, untrusted
 from smith_django.declare.context import ContextType
 from smith_django.declare.transitions import Edges, Input, Options, Transition, check_field, check_input
 from smith_django.declare.waits import Period, Timed
 from smith_django.declare.workflow import Workflow
 
 #: A workflow, or the stored name of one that is declared later.
-Target: TypeAlias = type[Workflow[Any]] | str
-Result: TypeAlias = Literal["output", "context", "state"]
-Results: TypeAlias = Literal["outputs", "contexts", "states", "counts"]
+type Target = type[Workflow[Any]] | str
+type Result = Literal["output", "context", "state"]
+type Results = Literal["outputs", "contexts", "states", "counts"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -43,14 +42,15 @@ class Parent(Transition):
             needed = [name for name, field in target._meta.context.fields.items() if field.is_required()]
             if missing := [name for name in needed if name not in context.fields]:
                 yield f"{target.__name__} needs {missing[0]!r}, which {context.model.__name__} lacks. Give it an input."
-            yield from _lost_marks(context.model, target._meta.context.model)
+            with suppress(annotations.UndefinedName):  # it is checked again by the system checks, and by the step
+                yield from self.lost_marks(context)
 
-
-def _lost_marks(parent: Any, child: Any) -> Iterator[str]:
-    """A field that is handed down by its name must stay untrusted."""
-    for name in untrusted.fields_of(parent)[0]:
-        if name in child.model_fields and name not in untrusted.fields_of(child)[0]:
-            yield f"{parent.__name__}.{name} is untrusted. Mark {child.__name__}.{name} as smith.Untrusted too."
+    def lost_marks(self, context: ContextType[Any]) -> Iterator[str]:
+        """The untrusted fields that the child run would take by name, and then trust."""
+        if self.input is None and self.kind != "map":
+            for child in self.workflows():
+                models: list[Any] = [context.model, child._meta.context.model]
+                yield from untrusted.lost_marks(*models)
 
 
 def _check_choice(option: str, given: object, choices: Sequence[str]) -> Iterator[str]:
@@ -66,7 +66,7 @@ class One(Parent):
 
     def problems(self, context: ContextType[Any]) -> Iterator[str]:
         yield from super().problems(context)
-        yield from _check_choice("collect", self.collect, get_args(Result))
+        yield from _check_choice("collect", self.collect, annotations.choices(Result))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,7 +97,7 @@ class Map(Parent, Timed):
     def problems(self, context: ContextType[Any]) -> Iterator[str]:
         yield from super().problems(context)
         yield from check_input(context, "items", self.items)
-        yield from _check_choice("collect", self.collect, get_args(Results))
+        yield from _check_choice("collect", self.collect, annotations.choices(Results))
         yield from _check_choice("on_item_failure", self.on_item_failure, ("fail", "continue"))
         for option, count in (("max_items", self.max_items), ("concurrency", self.concurrency)):
             if (type(count) is not int or count < 1) and (option, count) != ("concurrency", None):

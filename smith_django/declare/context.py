@@ -1,20 +1,20 @@
 """A workflow's context: validated on the way in, and always read from its serialised form."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+from typing import Any, Literal
 
 from django.core.files import File
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
+from pydantic.fields import FieldInfo
 from pydantic_core import SchemaSerializer
 
 from smith_django import conf, values
+from smith_django.declare import annotations, untrusted
+from smith_django.declare.annotations import Hint, UndefinedName
 from smith_django.declare.artifacts import ArtifactRef, instances_in, uploads_in
 from smith_django.errors import DeclarationError, InvalidContext, InvalidInput, TooLarge, suggest
-
-C = TypeVar("C", bound=BaseModel)
 
 
 def describe_problems(error: ValidationError, limit: int = 20) -> str:
@@ -26,7 +26,7 @@ def describe_problems(error: ValidationError, limit: int = 20) -> str:
     return values.one_line(problems)  # a key, and what some messages quote, are the sender's own text
 
 
-class Snapshot(Generic[C]):
+class Snapshot[C: BaseModel]:
     """A context in its stored form, proven to read back."""
 
     #: The files that came with it, which whoever stores it must store too.
@@ -51,20 +51,32 @@ class Snapshot(Generic[C]):
         return self.kind.snapshot(self.kind.load(values.dumps({**self.data, **updates})))
 
 
-class ContextType(Generic[C]):
+class ContextType[C: BaseModel]:
     """Converts between a context model and what is stored."""
 
     def __init__(self, model: type[C]) -> None:
         self.model = model
-        self.fields = model.model_fields
-        refuse_lossy_fields(model)
+        with suppress(UndefinedName):  # it is checked again by the system checks, and at its first use
+            self.check()
+
+    def check(self) -> list[type[BaseModel]]:
+        """Refuse fields that would be lost or leaked. Returns the model and every model in it."""
+        return _checked(self.model)
+
+    @property
+    def fields(self) -> dict[str, FieldInfo]:
+        return self.model.model_fields
+
+    @cached_property
+    def _extra(self) -> Literal["forbid"] | None:
         # pydantic applies `extra` at every level, so a model that asks to keep unknown keys turns it off.
-        keeps_extras = any(cls.model_config.get("extra") == "allow" for cls in _models_in(model))
-        self._extra: Literal["forbid"] | None = None if keeps_extras else "forbid"
+        keeps_extras = any(cls.model_config.get("extra") == "allow" for cls in self.check())
+        return None if keeps_extras else "forbid"
 
     @cached_property
     def _serializer(self) -> SchemaSerializer:
         # The model's own would quietly turn a NaN in an untyped field into null.
+        self.check()
         self.model.model_rebuild()
         return SchemaSerializer(self.model.__pydantic_core_schema__, {"ser_json_inf_nan": "constants"})
 
@@ -143,38 +155,30 @@ class ContextType(Generic[C]):
     def refuse_unknown(self, keys: Any) -> None:
         if self.model.model_config.get("extra") == "allow":
             return
+        fields = self.fields
         for key in keys:
-            if key not in self.fields and all(key not in (f.alias, f.validation_alias) for f in self.fields.values()):
+            if key not in fields and all(key not in (f.alias, f.validation_alias) for f in fields.values()):
                 name = self.model.__name__
-                raise InvalidContext(f"{name} has no field {str(key)[:100]!r}. {suggest(key, self.fields)}")
+                raise InvalidContext(f"{name} has no field {str(key)[:100]!r}. {suggest(key, fields)}")
 
 
-def _types_in(annotation: Any) -> Iterator[Any]:
-    yield getattr(annotation, "__origin__", annotation)
-    for argument in getattr(annotation, "__args__", ()):
-        yield from _types_in(argument)
-
-
-def _models_in(root: type[BaseModel]) -> Iterator[type[BaseModel]]:
-    seen, pending = {root}, [root]
-    while pending:
-        yield (model := pending.pop())
-        for field in model.model_fields.values():
-            for cls in _types_in(field.annotation):
-                if isinstance(cls, type) and issubclass(cls, BaseModel) and cls not in seen:
-                    seen.add(cls)
-                    pending.append(cls)
-
-
-def refuse_lossy_fields(root: type[BaseModel]) -> None:
-    for model, name, field in ((m, *item) for m in _models_in(root) for item in m.model_fields.items()):
-        types = [cls for cls in _types_in(field.annotation) if isinstance(cls, type)]
-        if any(issubclass(cls, Secret | SecretStr | SecretBytes) for cls in types):
-            raise DeclarationError(
-                f"{model.__name__}.{name} is a secret, and would be stored as plain JSON. "
-                "Keep an id in the context and look the secret up, or override Workflow.credentials."
-            )
-        if field.exclude:
-            raise DeclarationError(
-                f"{model.__name__}.{name} has exclude=True, so it would be lost between steps. Remove that option."
-            )
+@cache
+def _checked(root: type[BaseModel]) -> list[type[BaseModel]]:
+    models = list(dict.fromkeys(hint.origin for hint in annotations.walk(Hint(root)) if hint.is_a(BaseModel)))
+    for model in models:
+        untrusted.check_attributes(model)
+        for name, field in annotations.fields_of(model).items():
+            where, parts = f"{model.__name__}.{name}", list(annotations.walk(field, into_models=False))
+            if any(part.is_a((Secret, SecretStr, SecretBytes)) for part in parts):
+                raise DeclarationError(
+                    f"{where} is a secret, and would be stored as plain JSON. "
+                    "Keep an id in the context and look the secret up, or override Workflow.credentials."
+                )
+            if model.model_fields[name].exclude:
+                raise DeclarationError(
+                    f"{where} has exclude=True, so it would be lost between steps. Remove that option."
+                )
+            untrusted.check_field(where, field)
+    for model in models:  # last, so that the other checks are made at import wherever they can be
+        untrusted.fields_of(model)
+    return models

@@ -1,13 +1,12 @@
 """A workflow class read into a checked graph, which the engine finds at `Workflow._meta`."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
+from string.templatelib import Template
 from typing import TYPE_CHECKING, Any
 
 from smith_django import values
@@ -63,6 +62,8 @@ def describe(thing: Any) -> values.Json:
         return [type(thing).__name__, describe({f.name: getattr(thing, f.name) for f in fields(thing)})]
     if isinstance(thing, Mapping):
         return {str(key): describe(value) for key, value in thing.items()}
+    if isinstance(thing, Template):
+        return [part if isinstance(part, str) else [describe(part.value), part.format_spec] for part in thing]
     if isinstance(thing, Set):
         return sorted(map(describe, thing), key=values.dumps)
     if isinstance(thing, list | tuple):

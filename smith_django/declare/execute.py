@@ -1,14 +1,12 @@
 """`execute`: a transition that calls one agent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 from smith_django.declare.agent import Agent, Mode, check_agent, check_mode
 from smith_django.declare.context import ContextType
-from smith_django.declare.transitions import Input, Options, Transition, check_field, check_input
+from smith_django.declare.transitions import AgentInput, Options, Transition, check_agent_input, check_field
 from smith_django.errors import suggest
 from smith_django.values import Json
 
@@ -18,7 +16,7 @@ class Execute(Transition):
     kind = "execute"
 
     agent: type[Agent[Any]]
-    input: Input | None = None
+    input: AgentInput | None = None
     into: str | None = None
     isolated: bool = False
     stream: bool | str = False
@@ -30,7 +28,7 @@ class Execute(Transition):
 
     def problems(self, context: ContextType[Any]) -> Iterator[str]:
         yield from super().problems(context)
-        yield from check_input(context, "input", self.input)
+        yield from check_agent_input(context, "input", self.input)
         yield from check_field(context, "into", self.into)
         if self.isolated and self.input is None:
             yield "an isolated step sees no history, so it needs an input."
@@ -41,8 +39,7 @@ class Execute(Transition):
         if self.stream and (self.mode or getattr(self.agent, "mode", "sync")) != "sync":
             yield 'a batch cannot be streamed. Leave out stream, or pass mode="sync".'
         if self.stream_field is not None and not any(check_agent(self.agent)):
-            schema = self.agent._meta.output_schema or {}
-            texts = [name for name, field in schema.get("properties", {}).items() if field.get("type") == "string"]
+            texts = _text_fields(self.agent._meta.output_schema or {})
             if not self.stream:
                 yield "stream_field means something only with stream=True. Add that."
             elif self.stream_field not in texts:
@@ -53,10 +50,18 @@ class Execute(Transition):
         return self.agent._meta.revive(output)
 
 
+def _text_fields(schema: dict[str, Any]) -> list[str]:
+    def type_of(field: dict[str, Any]) -> Any:
+        # A `type` alias has a definition of its own.
+        return type_of(schema["$defs"][field["$ref"].rpartition("/")[2]]) if "$ref" in field else field.get("type")
+
+    return [name for name, field in schema.get("properties", {}).items() if type_of(field) == "string"]
+
+
 def execute(
     agent: type[Agent[Any]],
     *,
-    input: Input | None = None,
+    input: AgentInput | None = None,
     into: str | None = None,
     isolated: bool = False,
     stream: bool | str = False,

@@ -1,18 +1,16 @@
 """The guardrails of a workflow or an agent. A class's own add to those of its bases, and never replace them."""
 
-from __future__ import annotations
-
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
+from smith_django.declare import annotations
 from smith_django.declare.tools import Tool
 from smith_django.errors import DeclarationError
 
-Check: TypeAlias = Callable[..., Any]
+type Check = Callable[..., Any]
 #: Checks for every tool, or for particular ones.
-ToolChecks: TypeAlias = Sequence[Check] | Mapping[Tool, Sequence[Check]]
+type ToolChecks = Sequence[Check] | Mapping[Tool, Sequence[Check]]
 
 
 @dataclass(frozen=True)
@@ -57,8 +55,6 @@ def _checked(where: str, checks: Any, parameters: Sequence[str]) -> Sequence[Che
     if not isinstance(checks, list | tuple):
         raise DeclarationError(f"{where} must be a list of functions of ({', '.join(parameters)}).")
     for check in checks:
-        try:
-            inspect.signature(check).bind(*parameters)
-        except TypeError:
-            raise DeclarationError(f"{where}: {check!r} must be a function of ({', '.join(parameters)}).") from None
+        if not annotations.accepts(check, parameters):
+            raise DeclarationError(f"{where}: {check!r} must be a function of ({', '.join(parameters)}).")
     return checks

@@ -1,19 +1,17 @@
 """`optimize`: a transition in which one agent revises its work until another accepts it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from smith_django.declare.agent import Agent
-from smith_django.declare.context import C, ContextType
+from smith_django.declare.context import ContextType
 from smith_django.declare.pattern import MAX_ROUNDS, Pattern, PatternOptions, check_limit, output_type
 from smith_django.declare.step import InRun
-from smith_django.declare.transitions import Input, check_input
+from smith_django.declare.transitions import AgentInput, check_agent_input
 from smith_django.values import Json
 
 
@@ -35,7 +33,7 @@ class Verdict(BaseModel):
 
 
 @dataclass(eq=False)
-class Round(InRun[C]):
+class Round[C: BaseModel](InRun[C]):
     """What `before_eval` and the exit callbacks are handed. Changes to `context` are kept if the step succeeds."""
 
     #: From 0.
@@ -46,8 +44,8 @@ class Round(InRun[C]):
     verdicts: Sequence[Verdict]
 
 
-Hook: TypeAlias = Callable[[Round[Any]], Any]
-Exit: TypeAlias = Literal["raise", "return_last"] | Hook
+type Hook = Callable[[Round[Any]], Any]
+type Exit = Literal["raise", "return_last"] | Hook
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,7 +55,7 @@ class Optimize(Pattern):
     generator: type[Agent[Any]]
     evaluator: type[Agent[Any]]
     max_rounds: int
-    evaluator_context: Input | None
+    evaluator_context: AgentInput | None
     before_eval: Hook | None
     improvement_threshold: float | None
     on_exhaustion: Exit
@@ -70,7 +68,7 @@ class Optimize(Pattern):
     def problems(self, context: ContextType[Any]) -> Iterator[str]:
         yield from super().problems(context)
         yield from check_limit("max_rounds", self.max_rounds, MAX_ROUNDS)
-        yield from check_input(context, "evaluator_context", self.evaluator_context)
+        yield from check_agent_input(context, "evaluator_context", self.evaluator_context)
         if not (verdict := output_type(self.evaluator, Verdict)):
             yield "the evaluator must be a smith.Agent[smith.Verdict], or answer with a subclass of that."
         if self.before_eval is not None and not callable(self.before_eval):
@@ -95,7 +93,7 @@ def optimize(
     evaluator: type[Agent[Any]],
     *,
     max_rounds: int = 3,
-    evaluator_context: Input | None = None,
+    evaluator_context: AgentInput | None = None,
     before_eval: Hook | None = None,
     improvement_threshold: float | None = None,
     on_exhaustion: Exit = "raise",

@@ -1,11 +1,9 @@
 """`orchestrate`: a transition in which one agent hands tasks to another until it can answer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Self, TypeVar, Unpack
+from typing import Any, Self, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, model_validator
 
@@ -22,11 +20,8 @@ from smith_django.declare.pattern import (
     output_type,
 )
 
-Task = TypeVar("Task")
-Final = TypeVar("Final")
 
-
-class Decision(BaseModel, Generic[Task, Final]):
+class Decision[Task, Final](BaseModel):
     """What happens next. Give exactly one of tasks, final and stop, and leave the others null."""
 
     model_config = ConfigDict(defer_build=True)

@@ -1,7 +1,5 @@
 """What the transitions that call several agents have in common."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,7 +10,7 @@ from pydantic import BaseModel
 from smith_django.declare.agent import Agent
 from smith_django.declare.context import ContextType
 from smith_django.declare.policies import check_count
-from smith_django.declare.transitions import Input, Options, Transition, check_field, check_input
+from smith_django.declare.transitions import AgentInput, Options, Transition, check_agent_input, check_field
 from smith_django.errors import DeclarationError
 
 CONCURRENCY = 8
@@ -24,14 +22,14 @@ MAX_ROUNDS = 100
 class PatternOptions(Options, total=False):
     """`Options`, and those that mean what they do for `execute`."""
 
-    input: Input | None
+    input: AgentInput | None
     into: str | None
     isolated: bool
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Pattern(Transition):
-    input: Input | None = None
+    input: AgentInput | None = None
     into: str | None = None
     isolated: bool = False
 
@@ -40,7 +38,7 @@ class Pattern(Transition):
 
     def problems(self, context: ContextType[Any]) -> Iterator[str]:
         yield from super().problems(context)
-        yield from check_input(context, "input", self.input)
+        yield from check_agent_input(context, "input", self.input)
         yield from check_field(context, "into", self.into)
         if self.isolated and not self.has_input():
             yield "an isolated step sees no history, so it needs an input."

@@ -1,9 +1,8 @@
 """`pipeline`: agents in a row, each of them a step of its own."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Unpack
 
 from smith_django.declare.agent import Agent
@@ -16,6 +15,8 @@ from smith_django.declare.transitions import MAX_NAME, Transition
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Handover(Execute):
     """A later stage of an isolated pipeline, whose input is the output of the stage before."""
+
+    previous: type[Agent[Any]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,8 +38,11 @@ class Pipeline(Pattern):
         stages, steps = list(self.stages), list[Transition]()
         for index, stage in enumerate(stages):
             first, last = index == 0, index == len(stages) - 1
+            kind: Callable[..., Execute] = Execute
+            if self.isolated and not first:
+                kind = partial(Handover, previous=self.stages[stages[index - 1]])
             steps.append(
-                (Handover if self.isolated and not first else Execute)(
+                kind(
                     name=f"{self.name}__{stage}",
                     agent=self.stages[stage],
                     source=self.source if first else steps[-1].target,

@@ -1,18 +1,15 @@
 """`Retry`, and the checks on the counts and durations that declarations take."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TypeAlias
 
 from smith_django.errors import DeclarationError
 from smith_django.failures import Failure
 
-Duration: TypeAlias = timedelta | float
+type Duration = timedelta | float
 MAX_ATTEMPTS = 100
 MAX_SECONDS = 100 * 365 * 86_400
 

@@ -1,9 +1,6 @@
 """The workflows and agents that this process knows, by their stored names."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeVar, get_args, get_origin
+from typing import TYPE_CHECKING, Any
 
 from django.apps import apps
 
@@ -14,13 +11,12 @@ if TYPE_CHECKING:
     from smith_django.declare.agent import Agent
     from smith_django.declare.workflow import Workflow
 
-T = TypeVar("T", bound=type)
 
 workflows: dict[str, type[Workflow[Any]]] = {}
 agents: dict[str, type[Agent[Any]]] = {}
 
 
-def register(known: dict[str, T], cls: T, name: str) -> None:
+def register[T: type](known: dict[str, T], cls: T, name: str) -> None:
     # The same class defined again is a reload, and takes the place of the old one.
     if name in known and dotted(known[name]) != dotted(cls):
         raise DeclarationError(f"{dotted(cls)} and {dotted(known[name])} are both named {name!r}. Set `name` on one.")
@@ -37,11 +33,3 @@ def stored_name(cls: type) -> str:
     app = apps.get_containing_app_config(cls.__module__) if apps.apps_ready else None
     package = cls.__module__.partition(".workflows")[0]
     return f"{app.label if app else package.rpartition('.')[2]}.{cls.__name__}"
-
-
-def type_arguments(cls: type, root: type) -> Iterator[Any]:
-    """The `X` of each `Base[X]` that `cls` inherits from `root`, nearest first."""
-    for ancestor in cls.__mro__:
-        for base in vars(ancestor).get("__orig_bases__", ()):
-            if isinstance(origin := get_origin(base), type) and issubclass(origin, root):
-                yield from (argument for argument in get_args(base) if not isinstance(argument, TypeVar))

@@ -1,22 +1,18 @@
 """`route`: a transition that lets an agent choose the next one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
-from typing import Any, Generic, Literal, TypeVar, Unpack, get_args, get_origin
+from typing import Any, Unpack
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from smith_django.declare import annotations
 from smith_django.declare.agent import Agent
 from smith_django.declare.context import ContextType
 from smith_django.declare.pattern import Pattern, PatternOptions, output_type
 
-Label = TypeVar("Label", bound=str)
 
-
-class Classification(BaseModel, Generic[Label]):
+class Classification[Label: str](BaseModel):
     """The route that fits best, and how sure that is."""
 
     model_config = ConfigDict(defer_build=True)
@@ -46,11 +42,10 @@ class Route(Pattern):
 
     def labels(self) -> Sequence[str]:
         """What the classifier's schema lets it answer; nothing, if that is any string."""
-        model: Any = output_type(self.classifier, Classification)
-        annotation = model.model_fields["route"].annotation if model else None
-        if isinstance(annotation, type) and issubclass(annotation, Enum):
-            return [member.value for member in annotation]
-        return get_args(annotation) if get_origin(annotation) is Literal else ()
+        if (model := output_type(self.classifier, Classification)) is None:
+            return ()
+        label = annotations.fields_of(model)["route"]
+        return annotations.choices(label.type)
 
     def problems(self, context: ContextType[Any]) -> Iterator[str]:
         yield from super().problems(context)

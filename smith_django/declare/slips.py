@@ -1,11 +1,10 @@
 """Mistakes in a class body that Python accepts, and that would leave a limit, a check or a prompt unused."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
+from smith_django.declare import annotations
 from smith_django.declare.budget import Budget, SharedBudget
 from smith_django.errors import DeclarationError
 
@@ -57,12 +56,9 @@ def _misused(cls: type, root: type, owner: type, name: str, value: object) -> It
     is_hook = inspect.isfunction(default)
     if is_hook and not callable(getattr(cls, name)):
         yield f"must be a method, as {root.__name__}.{name} is."
-    parameters = list(inspect.signature(getattr(root, name)).parameters) if is_hook else _PARAMETERS.get(name)
-    if parameters and inspect.isfunction(value):
-        try:
-            inspect.signature(value, follow_wrapped=False).bind(*parameters)
-        except TypeError:
-            yield f"must be a method that takes ({', '.join(parameters)})."
+    parameters = list(annotations.signature(getattr(root, name)).parameters) if is_hook else _PARAMETERS.get(name)
+    if parameters and inspect.isfunction(value) and not annotations.accepts(value, parameters, follow_wrapped=False):
+        yield f"must be a method that takes ({', '.join(parameters)})."
 
 
 def _misnamed(cls: type, root: type, name: str, value: object, options: Collection[str]) -> Iterator[str]:

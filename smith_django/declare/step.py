@@ -1,15 +1,15 @@
 """What user code is handed: a `Step` in a transition's body, and a `ToolCall` in a tool."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import IO, TYPE_CHECKING, Any, Generic, NoReturn, Protocol
+from string.templatelib import Template
+from typing import IO, TYPE_CHECKING, Any, NoReturn, Protocol
+
+from pydantic import BaseModel
 
 from smith_django import conf, values
+from smith_django.declare import templates
 from smith_django.declare.artifacts import ArtifactRef, Content, content_of, uploads_in
-from smith_django.declare.context import C
 from smith_django.errors import InvalidRoute, StepError, StepFailed
 from smith_django.failures import Failure
 
@@ -49,7 +49,7 @@ class ToolResult:
 
 
 @dataclass(eq=False)
-class InRun(Generic[C]):
+class InRun[C: BaseModel]:
     """What a step and a tool call have in common."""
 
     context: C
@@ -84,7 +84,7 @@ class InRun(Generic[C]):
 
 
 @dataclass(eq=False)
-class Step(InRun[C]):
+class Step[C: BaseModel](InRun[C]):
     """One `compute` or `effect` in progress. What it changes is kept only if it succeeds."""
 
     route: str | None = field(default=None, init=False)
@@ -142,12 +142,13 @@ class Step(InRun[C]):
         for ref in uploads_in(payload):
             self.put_artifact(content_of(ref) or b"", ref.name, content_type=ref.content_type)
 
-    def add_message(self, role: str, text: str) -> None:
+    def add_message(self, role: str, text: str | Template) -> None:
         """Append to the history that later agents see."""
-        if role not in ROLES or not isinstance(text, str):
+        if role not in ROLES or not isinstance(text, str | Template):
             raise StepError(f"add_message takes a role from {ROLES} and a string.")
-        values.check_limits(None, text, "The message", conf.settings().MAX_CONTEXT_BYTES)
-        self.added_messages.append({"role": role, "content": text})
+        content = templates.render(text)
+        values.check_limits(None, content, "The message", conf.settings().MAX_CONTEXT_BYTES)
+        self.added_messages.append({"role": role, "content": content})
 
     def idempotency_key(self, scope: Any = None) -> str:
         """A key for a request to the outside: the same on every attempt, and new on each visit to the step."""
@@ -155,7 +156,7 @@ class Step(InRun[C]):
 
 
 @dataclass(eq=False)
-class ToolCall(InRun[C]):
+class ToolCall[C: BaseModel](InRun[C]):
     """One call of a tool. The model wrote `arguments`; it cannot set `context` or `owner`."""
 
     name: str
@@ -172,7 +173,7 @@ class ToolCall(InRun[C]):
     _written: Mapping[str, Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        self.arguments = MappingProxyType(dict(self.arguments))
+        self.arguments = frozendict(self.arguments)
 
     def idempotency_key(self, scope: Any = None) -> str:
         """A key that survives crashes and retries. By default it is scoped by the call's arguments."""

@@ -1,11 +1,9 @@
 """What a follower or a sink is told about a run's streamed text."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Kind: TypeAlias = Literal["delta", "reset", "finish", "fail", "end"]
+type Kind = Literal["delta", "reset", "finish", "fail", "end"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,19 @@
 """`@tool`: a function that a model may call, described by its signature and docstring."""
 
-from __future__ import annotations
-
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
-from typing import Annotated, Any, TypedDict, Unpack, get_origin, get_type_hints, overload
+from typing import Annotated, Any, TypedDict, Unpack, overload
 
 from django.db.models import Model
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
 from smith_django import values
+from smith_django.declare import annotations, untrusted
+from smith_django.declare.annotations import Hint
 from smith_django.declare.policies import check_count, seconds
 from smith_django.declare.step import Step, ToolCall
 from smith_django.errors import DeclarationError, suggest
@@ -86,6 +86,10 @@ class Tool:
     def schema(self) -> dict[str, Any]:
         return self.arguments.model_json_schema()
 
+    @cached_property
+    def returns_untrusted(self) -> bool:
+        return untrusted.is_in(annotations.returned_by(self.function))
+
     def read_arguments(self, written: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments for what a model wrote. Raises pydantic's `ValidationError`."""
         given = self.arguments.model_validate_json(values.dumps(written))
@@ -122,29 +126,33 @@ def tool(
     return decorate(function) if function else decorate
 
 
+def _is_the_call(parameter: str, hint: Hint | None) -> bool:
+    """The model is not told of this parameter, so its type may be one that only a type checker can find."""
+    if hint is None:
+        return parameter == "call"
+    return hint.origin is ToolCall or bool(hint.undefined and (parameter == "call" or "ToolCall" in hint.undefined))
+
+
 def _read_signature(function: Callable[..., Any], name: str) -> tuple[type[BaseModel], str | None]:
-    try:
-        hints = get_type_hints(function, include_extras=True)
-    except NameError as error:
-        raise DeclarationError(f"The tool {name!r} has an annotation that cannot be resolved: {error}.") from None
+    hints, call_parameter = annotations.of_function(function), None
     fields: dict[str, Any] = {}
-    call_parameter = None
-    for parameter in inspect.signature(function).parameters.values():
+    for parameter in annotations.signature(function).parameters.values():
         hint = hints.get(parameter.name)
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise DeclarationError(f"The tool {name!r} cannot take {parameter}. Give it named parameters.")
-        kind = get_origin(hint) or hint
-        if kind is ToolCall or (hint is None and parameter.name == "call"):
+        kind = annotations.resolve(hint)
+        if _is_the_call(parameter.name, hint and kind):
             call_parameter = parameter.name
-        elif isinstance(kind, type) and issubclass(kind, Step | Model):
+        elif kind.is_a((Step, Model)):
             raise DeclarationError(
-                f"The tool {name!r} cannot take a {kind.__name__}, because the model writes its arguments as JSON. "
-                "Take an id, or a smith.ToolCall for the run's context and owner."
+                f"The tool {name!r} cannot take a {kind.origin.__name__}, because the model writes its arguments "
+                "as JSON. Take an id, or a smith.ToolCall for the run's context and owner."
             )
         elif hint is None:
             raise DeclarationError(f"The tool {name!r} needs a type for {parameter.name!r}, to tell the model.")
         else:
             key = parameter.name
+            annotations.require_defined(f"The parameter {key!r} of the tool {name!r}", annotations.walk(kind))
             if hasattr(BaseModel, key) or key.startswith("_"):
                 key, hint = _SHELTER + key, Annotated[hint, Field(alias=key)]
             fields[key] = (hint, ... if parameter.default is parameter.empty else parameter.default)

@@ -3,13 +3,13 @@
 A kind is a frozen dataclass here, with the function that performs it in `engine.kinds`.
 """
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeAlias, TypedDict, TypeVar, Unpack
+from string.templatelib import Template
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, Unpack
 
+from smith_django.declare import annotations
 from smith_django.declare.agent import Agent, check_agent
 from smith_django.declare.policies import Retry
 from smith_django.errors import DeclarationError, suggest
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from smith_django.declare.workflow import Workflow
 
 #: The name of a context field, or a function of the context.
-Input: TypeAlias = str | Callable[[Any], Any]
-Body: TypeAlias = Callable[[Any, Any], Any]
-M = TypeVar("M", bound="Method")
+type Input = str | Callable[[Any], Any]
+#: What an agent is sent: an `Input`, or a template string that is the same for every run.
+type AgentInput = Input | Template
+type Body = Callable[[Any, Any], Any]
 
 
 class _Ends(TypedDict):
@@ -120,7 +121,14 @@ def check_input(context: ContextType[Any], option: str, given: Input | None) -> 
         yield from check_field(context, option, given)
 
 
-def read_input(given: Input, context: Any) -> Any:
+def check_agent_input(context: ContextType[Any], option: str, given: AgentInput | None) -> Iterator[str]:
+    if not isinstance(given, Template):
+        yield from check_input(context, option, given)
+
+
+def read_input(given: AgentInput, context: Any) -> Any:
+    if isinstance(given, Template):
+        return given
     return getattr(context, given) if isinstance(given, str) else given(context)
 
 
@@ -161,11 +169,8 @@ class Method(Transition):
             yield "it has two bodies. Give each method one decorator."
         elif inspect.isgeneratorfunction(self.body) or inspect.isasyncgenfunction(self.body):
             yield "its body is a generator, which would never run. Remove the yield."
-        else:
-            try:
-                inspect.signature(self.body).bind(None, None)
-            except TypeError:
-                yield "its body must be a method that takes (self, step)."
+        elif not annotations.accepts(self.body, ["self", "step"]):
+            yield "its body must be a method that takes (self, step)."
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -187,7 +192,7 @@ class Effect(Method):
 
 
 @dataclass(frozen=True)
-class Decorator(Generic[M]):
+class Decorator[M: "Method"]:
     """A `compute` or an `effect` that has yet to be given its body."""
 
     kind: Callable[..., M]

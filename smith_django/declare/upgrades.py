@@ -1,7 +1,5 @@
 """How a workflow reads the runs that its earlier versions stored: renamed states and migrated contexts."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +28,7 @@ def migrate(workflow: type[Workflow[Any]], data: dict[str, Any], version: int) -
     for number in range(version, context_version(workflow)):
         try:
             migrated = workflow.context_migrations[number](values.loads(values.dumps(data)))
-            if not isinstance(migrated, dict):
+            if not isinstance(migrated, dict | frozendict):
                 raise TypeError("it must return the new dict")
             data = values.to_json(migrated, "The context", 2**62)
         except Exception as error:

@@ -1,19 +1,19 @@
 """`wait` and `delay`: transitions during which a run is only a row."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
-from smith_django.declare.context import C, ContextType
+from pydantic import BaseModel
+
+from smith_django.declare.context import ContextType
 from smith_django.declare.policies import Duration, seconds
 from smith_django.declare.step import InRun
 from smith_django.declare.transitions import MAX_NAME, Edges, Transition, check_field
 from smith_django.errors import DeclarationError
 
 #: A timedelta, seconds, or a function of the context that returns either.
-Period: TypeAlias = Duration | Callable[[Any], Duration]
+type Period = Duration | Callable[[Any], Duration]
 
 
 def check_period(option: str, period: Period) -> Iterator[str]:
@@ -45,7 +45,7 @@ class Timed(Transition):
 
 
 @dataclass(eq=False)
-class Waiting(InRun[C]):
+class Waiting[C: BaseModel](InRun[C]):
     """What a wait's `on_enter` hook is handed."""
 
     event: str

@@ -1,16 +1,17 @@
 """`Workflow`: the base class of a state machine."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypedDict, Unpack
+from string.templatelib import Template
+from typing import TYPE_CHECKING, Any, ClassVar, TypedDict, Unpack
+from uuid import UUID
 
 from pydantic import BaseModel
 
-from smith_django.declare import registry, slips
+from smith_django.declare import annotations, registry, slips, untrusted
+from smith_django.declare.annotations import Hint
 from smith_django.declare.budget import Budget, SharedBudget
-from smith_django.declare.context import C, ContextType
+from smith_django.declare.context import ContextType
 from smith_django.declare.definition import Definition, declared_transitions, define
 from smith_django.declare.guardrails import Check, ToolChecks
 from smith_django.errors import DeclarationError
@@ -20,21 +21,21 @@ if TYPE_CHECKING:
 
 
 # Not None, which is what a tenant with no key would yield, and must never spend the project's own.
-CONFIGURED_KEY = "<the configured key>"
+CONFIGURED_KEY: Any = sentinel("CONFIGURED_KEY")
 
 
 class StartOptions(TypedDict, total=False):
     #: The user that the run acts for.
     owner: Any
     #: The same workflow, owner and key always name the same run.
-    key: str | None
+    key: str | UUID | None
     #: The keys of the shared budgets that the run draws on.
     ledgers: Sequence[str]
     #: The previous turn of the conversation.
     after: Run | None
 
 
-class Workflow(Generic[C]):
+class Workflow[C: BaseModel]:
     """Subclass `Workflow[Context]`, name the `initial` state, and declare transitions as attributes."""
 
     name: ClassVar[str]
@@ -49,10 +50,10 @@ class Workflow(Generic[C]):
     #: Part of the definition's digest. Change it when the code of a body changes its meaning.
     version: ClassVar[str | int] = ""
     #: Old name to new, for runs that were stored under the old.
-    renamed_states: ClassVar[Mapping[str, str]] = {}
-    renamed_transitions: ClassVar[Mapping[str, str]] = {}
+    renamed_states: ClassVar[Mapping[str, str]] = frozendict()
+    renamed_transitions: ClassVar[Mapping[str, str]] = frozendict()
     #: For each old version of the context, from 1, a function from its JSON to that of the next version.
-    context_migrations: ClassVar[Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]]] = {}
+    context_migrations: ClassVar[Mapping[int, Callable[[dict[str, Any]], dict[str, Any]]]] = frozendict()
     queue: ClassVar[str] = "default"
     #: From -100 to 100. Higher runs first.
     priority: ClassVar[int] = 0
@@ -84,13 +85,16 @@ class Workflow(Generic[C]):
         cls.abstract = vars(cls).get("abstract", not transitions and not hasattr(cls, "initial"))
         if cls.abstract:
             return
-        model = next(registry.type_arguments(cls, Workflow), None)
-        if not (isinstance(model, type) and issubclass(model, BaseModel)):
+        context = annotations.type_argument(cls, Workflow) or Hint(None)
+        annotations.require_defined(f"The context of {cls.__name__}", [context])
+        if untrusted.is_marked(context):
+            raise DeclarationError(f"{cls.__name__} has a whole context that is Untrusted. Mark its fields instead.")
+        if not context.is_a(BaseModel):
             raise DeclarationError(
                 f"{cls.__name__} needs a pydantic model for its context: class {cls.__name__}(smith.Workflow[Model])."
             )
         cls.name = registry.stored_name(cls)
-        cls._meta = define(cls, ContextType(model))
+        cls._meta = define(cls, ContextType(context.type))
         registry.register(registry.workflows, cls, cls.name)
 
     @classmethod
@@ -123,11 +127,11 @@ class Workflow(Generic[C]):
         """Override to name shared budgets that every run draws on. It is called once, as the run is created."""
         return ()
 
-    def seed_messages(self, context: C) -> Sequence[Mapping[str, str]]:
+    def seed_messages(self, context: C) -> Sequence[Mapping[str, str | Template]]:
         """Override to open a conversation's history, with dicts of "role" and "content"."""
         return ()
 
-    def inject_state(self, context: C) -> str:
+    def inject_state(self, context: C) -> str | Template:
         """Override to add the current state to the system prompt of each agent that shares the history."""
         return ""
 

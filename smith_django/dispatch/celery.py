@@ -1,7 +1,5 @@
 """DISPATCHER = "celery". Importing this module registers its tasks with the project's Celery app."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from collections.abc import Iterator, Sequence
@@ -13,6 +11,8 @@ from celery import current_app, shared_task
 from kombu.pools import producers
 
 from smith_django.declare import registry
+lazy from smith_django.dispatch import messages
+lazy from smith_django.dispatch.sweep import sweep_once
 
 if TYPE_CHECKING:
     from smith_django.dispatch.messages import Message
@@ -39,8 +39,6 @@ def _no_soft_limit() -> Iterator[None]:
 
 def _receiver(name: str) -> Any:
     def receive(*arguments: Any) -> None:
-        from smith_django.dispatch import messages
-
         with _no_soft_limit():
             getattr(messages, name)(*arguments)
 
@@ -48,8 +46,6 @@ def _receiver(name: str) -> Any:
 
 
 def _sweep() -> None:
-    from smith_django.dispatch.sweep import sweep_once
-
     sweep_once()
 
 

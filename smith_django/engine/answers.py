@@ -3,10 +3,9 @@
 Each is judged with the run locked, and so is its timeout; that is why exactly one of them wins.
 """
 
-from __future__ import annotations
-
 from secrets import compare_digest
 from typing import Any
+from uuid import UUID
 
 from django.contrib.auth import get_user_model
 from django.core.files import File
@@ -19,7 +18,7 @@ from smith_django.declare.context import Snapshot
 from smith_django.declare.upgrades import current_name
 from smith_django.declare.waits import Wait
 from smith_django.engine import nudges
-from smith_django.engine.creation import PATIENCE_SECONDS, check_key
+from smith_django.engine.creation import PATIENCE_SECONDS, accept_key
 from smith_django.errors import InvalidContext, InvalidInput, InvalidOperation, TooLarge, suggest
 from smith_django.models import Approval, Memo, Run, Signal, clock
 from smith_django.store import commit, reads
@@ -30,7 +29,7 @@ WAIT_POSITION = "1/wait/open"
 MAX_KEPT = 1000
 
 
-def signal(run: Run, event: str, payload: Any, key: str | None, token: str | None) -> Signal.Result:
+def signal(run: Run, event: str, payload: Any, key: str | UUID | None, token: str | None) -> Signal.Result:
     if not (isinstance(event, str) and isinstance(token, str | None)):
         raise InvalidInput("A signal's event must be a string, and so must its token if it has one.")
     workflow = run.workflow_class
@@ -38,7 +37,7 @@ def signal(run: Run, event: str, payload: Any, key: str | None, token: str | Non
     if not (matching := [wait for wait in waits if wait.event == event]):
         hint = suggest(event, {wait.event for wait in waits})
         raise InvalidInput(f"{run.workflow} never waits for {event[:200]!r}. {hint}")
-    check_key(key)
+    key = accept_key(key)
     try:
         payload = ArtifactRef.of(payload) if isinstance(payload, File) else payload
         data = values.to_json(payload, "The signal's payload", conf.settings().MAX_SIGNAL_BYTES)

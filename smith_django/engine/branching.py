@@ -1,10 +1,9 @@
 """The three parts of a `parallel` or `fan_out`: plan the branches, run one, and reduce their outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from string.templatelib import Template
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,10 +12,11 @@ from smith_django import conf, values
 from smith_django.agents import attachments, call_agent, check_workflow_input, user_turn
 from smith_django.agents.guardrails import check_input
 from smith_django.agents.history import without
+from smith_django.declare import templates, untrusted
 from smith_django.declare.agent import Agent
 from smith_django.declare.parallel import FanOut, Parallel
 from smith_django.declare.transitions import read_input
-from smith_django.declare.untrusted import fence, fence_file, fenced
+from smith_django.declare.wrapping import fence, wrap_file
 from smith_django.engine import patterns
 from smith_django.engine.results import StepResult
 from smith_django.errors import StepError, TooLarge
@@ -82,22 +82,25 @@ def reduce(transition: Parallel | FanOut, cursor: Cursor, planned: Plan, done: S
 
 def _read_work(transition: Parallel, cursor: Cursor) -> int | list[dict[str, Any]]:
     """A count; or for each branch its "item", with any "attachments" that the item holds."""
-    context, must_fence = fenced(cursor.context()), False
-    if not isinstance(transition.inputs, str):
-        # A function may cut an untrusted text into pieces, and a fence that was cut with it would hold nothing.
-        plain = cursor.context()
-        context, must_fence = plain, vars(plain) != vars(context)
-    if isinstance(work := _count_or_items(transition, context), int):
+    # A function may cut an untrusted text into pieces, so it sees the plain text, and each piece is wrapped afterwards.
+    context, is_field = cursor.context(), isinstance(transition.inputs, str)
+    if isinstance(work := _count_or_items(transition, untrusted.wrapped(context) if is_field else context), int):
         return work
-    parts = [attachments.split(item) for item in work]
+    must_wrap = not is_field and untrusted.has_fields(context)
+    parts = [attachments.split(_as_template(item) if must_wrap else item) for item in work]
     what = f"The list of inputs of {transition.name}"
     items = values.to_json([said for said, _ in parts], what, conf.settings().MAX_CONTEXT_BYTES)
     planned = []
-    for item, (_, files) in zip(items, parts, strict=True):
-        if must_fence:
-            item, files = fence(user_turn(item)["content"]), [fence_file(file) for file in files]
+    for given, item, (_, files) in zip(work, items, parts, strict=True):
+        if must_wrap and not templates.is_in(given):
+            item, files = fence(user_turn(item)["content"]), [wrap_file(file) for file in files]
         planned.append({"item": item} | ({"attachments": files} if files else {}))
     return attachments.recorded(cursor.run, planned)
+
+
+def _as_template(item: Any) -> Any:
+    """An item that has a template in it becomes one, in which all but the literal text is data."""
+    return t"{item}" if templates.is_in(item) else item
 
 
 def _count_or_items(transition: Parallel, context: Any) -> int | list[Any]:
@@ -108,7 +111,7 @@ def _count_or_items(transition: Parallel, context: Any) -> int | list[Any]:
             raise StepError(f"The count of {transition.name} must be a whole number of 0 or more; got {value!r:.100}.")
         _check_size(transition, value)
         return value
-    if isinstance(value, str | bytes | Mapping | BaseModel) or not isinstance(value, Iterable):
+    if isinstance(value, str | bytes | Template | Mapping | BaseModel) or not isinstance(value, Iterable):
         raise StepError(f"The inputs of {transition.name} must be a list, not {type(value).__name__}.")
     items = list(islice(value, transition.max_branches + 1))
     _check_size(transition, len(items))

@@ -1,10 +1,9 @@
 """Creates a run, or finds the one that its key already names."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from uuid import UUID
 
 from django.contrib.auth import get_user_model
 
@@ -71,7 +70,7 @@ def create(
     *,
     claimed: bool,
     owner: Any = None,
-    key: str | None = None,
+    key: str | UUID | None = None,
     ledgers: Sequence[str] = (),
     after: Run | None = None,
     within: Lease | None = None,
@@ -79,14 +78,15 @@ def create(
 ) -> tuple[Run, Snapshot[Any] | None]:
     """Return the run, with its context if it is new. `within` is the run whose own code is the caller, if any."""
     for name in unknown:
-        raise InvalidInput(f"There is no option {name!r}. {suggest(name, StartOptions.__annotations__)}")
+        raise InvalidInput(f"There is no option {name!r}. {suggest(name, StartOptions.__optional_keys__)}")
     if workflow.abstract or workflow is Workflow:
         raise DeclarationError(
             f"{workflow.__name__} is abstract. Give it `initial` and transitions, or run a subclass."
         )
     if within and owner is None:
         owner = commit.persist(lambda: within.run.owner)
-    _check_options(owner, key, after)
+    _check_options(owner, after)
+    key = accept_key(key)
     if inherited := [name for run in (after, within and within.run) if run for name in run.ledger_keys or ()]:
         ledgers = [*inherited, *([ledgers] if isinstance(ledgers, str) else ledgers or ())]
     context, input_digest = workflow._meta.context.accept(input)
@@ -152,16 +152,19 @@ def _existing(row: dict[str, Any], context: Snapshot[Any]) -> Run:
     return run
 
 
-def _check_options(owner: Any, key: str | None, after: Run | None) -> None:
+def _check_options(owner: Any, after: Run | None) -> None:
     if owner is not None and not (isinstance(owner, get_user_model()) and owner.pk is not None):
         raise InvalidInput(f"owner must be a saved user or None, not {owner.__class__.__name__}.")
-    check_key(key)
     if after is not None and not isinstance(after, Run):
         raise InvalidInput(f"after must be a Run, not {type(after).__name__}.")
     if after is not None and after.owner_id != (owner and owner._meta.pk.to_python(owner.pk)):
         raise InvalidInput("The run given as `after` has a different owner. Pass the same owner for each turn.")
 
 
-def check_key(key: str | None) -> None:
+def accept_key(key: str | UUID | None) -> str | None:
+    """A UUID is the same key as its text."""
+    if isinstance(key, UUID):
+        return str(key)
     if key is not None and not (isinstance(key, str) and key.strip() and key == values.label(key, 255)):
-        raise InvalidInput("key must be None, or a string of 1 to 255 characters with no NUL.")
+        raise InvalidInput("key must be None, a UUID, or a string of 1 to 255 characters with no NUL.")
+    return key

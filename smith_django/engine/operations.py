@@ -1,11 +1,10 @@
 """Starting runs: what stands behind `start`, `run`, `ask` and their async forms."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar, Unpack
+from string.templatelib import Template
+from typing import Any, Unpack
 
 from asgiref.sync import sync_to_async
 from django.db import connections
@@ -23,8 +22,6 @@ from smith_django.models import Run
 from smith_django.models.base import alias
 from smith_django.store import commit, hooks, leases, pool
 
-T = TypeVar("T")
-
 #: `ask` has nothing to return from a parked run, so it sleeps through an ordinary rate limit.
 ASK_PATIENCE_SECONDS = 65.0
 
@@ -40,8 +37,8 @@ def run(workflow: type[Workflow[Any]], input: Any, **options: Unpack[StartOption
     return _run(workflow, input, PATIENCE_SECONDS, options)
 
 
-def ask(agent: type[Agent[T]], text: str, **options: Unpack[AskOptions]) -> T:
-    run = _run(asking.workflow_for(agent), {"text": text}, ASK_PATIENCE_SECONDS, options)
+def ask[T](agent: type[Agent[T]], text: str | Template, **options: Unpack[AskOptions]) -> T:
+    run = _run(asking.workflow_for(agent), asking.input_for(text), ASK_PATIENCE_SECONDS, options)
     if run.status != Run.Status.SUCCEEDED:
         raise RunUnfinished(f"{agent.name} has not answered: run {run.pk} is {run.status}. {run.reason}", run)
     output: T = agent._meta.revive(run.output_data)
@@ -91,12 +88,12 @@ def _see_through(run: Run, patience: float) -> Lease:
     return lease
 
 
-async def briefly(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+async def briefly[T](function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Call on the thread that has the caller's connection, as the ORM's async methods do."""
     return await sync_to_async(function)(*args, **kwargs)
 
 
-async def at_length(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+async def at_length[T](function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Call on a new thread, so that waiting on a model blocks neither the event loop nor the ORM's one thread."""
     if await briefly(pool.solo):
         return await briefly(function, *args, **kwargs)

@@ -1,7 +1,5 @@
 """How a step that calls several agents begins and ends."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,21 +8,24 @@ from smith_django import conf, values
 from smith_django.agents import Answer, check_workflow_output, user_turn
 from smith_django.agents.attachments import recorded
 from smith_django.agents.history import SEED
+from smith_django.declare import untrusted
+from smith_django.declare.agent import Agent
 from smith_django.declare.pattern import Pattern
-from smith_django.declare.transitions import Input, read_input
-from smith_django.declare.untrusted import fenced, mended
+from smith_django.declare.transitions import AgentInput, read_input
+from smith_django.declare.untrusted import wrapped
+from smith_django.declare.wrapping import fence, unwrap, wrap_if_cut
 from smith_django.engine.results import StepResult, output_into
 from smith_django.journal import Cursor
 from smith_django.providers import Message
 
 
-def turns_from(given: Input | None, context: Any) -> list[Message]:
-    """The user turn for an option such as `input`. Pass a context that has been `fenced`."""
+def turns_from(given: AgentInput | None, context: Any) -> list[Message]:
+    """The user turn for an option such as `input`. Pass a context that has been `wrapped`."""
     if given is None:
         return []
     value = read_input(given, context)
     turn = user_turn("" if value is None else value)
-    return [turn | {"content": mended(turn["content"])} if callable(given) else turn]
+    return [turn | {"content": wrap_if_cut(turn["content"])} if callable(given) else turn]
 
 
 def opening(transition: Pattern, cursor: Cursor) -> list[Message]:
@@ -32,7 +33,7 @@ def opening(transition: Pattern, cursor: Cursor) -> list[Message]:
     if transition.input is None:
         return []
     read: list[Message] = cursor.at("input").remember(
-        lambda: recorded(cursor.run, cursor.lease.invoke(turns_from, transition.input, fenced(cursor.context())))
+        lambda: recorded(cursor.run, cursor.lease.invoke(turns_from, transition.input, wrapped(cursor.context())))
     )
     return read
 
@@ -51,6 +52,12 @@ def _said(turns: Sequence[Message]) -> list[Message]:
 def seed_of(answer: Answer) -> list[Message]:
     """The seed messages, if that call opened the conversation. The step must then store them."""
     return [message for message in answer.messages if SEED in message]
+
+
+def passed_on(output: values.Json, *, by: type[Agent[Any]]) -> values.Json:
+    """An agent's output as another agent's input. It is wrapped if the output's model has an untrusted field."""
+    model = by._meta.output_type
+    return fence(unwrap(user_turn(output)["content"])) if model and untrusted.is_in_model(model) else output
 
 
 def assistant_turn(value: object) -> Message:

@@ -1,15 +1,11 @@
-"""What a kind of transition hands back, and the function that each kind implements."""
-
-from __future__ import annotations
+"""What a kind of transition hands back."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import singledispatch
 from typing import Any
 
 from smith_django import values
 from smith_django.declare.context import Snapshot
-from smith_django.declare.transitions import Transition
 from smith_django.journal import Cursor
 from smith_django.store.writes import Op
 
@@ -32,9 +28,3 @@ class StepResult:
 def output_into(cursor: Cursor, field: str | None, output: values.Json, **more: Any) -> StepResult:
     """The result of a step whose output may also go into a field of the context."""
     return StepResult(context=cursor.snapshot.updated({field: output}) if field else None, output=output, **more)
-
-
-@singledispatch
-def perform(transition: Transition, cursor: Cursor) -> StepResult:
-    """Do a step's work, replaying what the journal has. Each module of `engine.kinds` registers one kind."""
-    raise TypeError(f"Nothing performs a {type(transition).__name__} transition.")

@@ -1,17 +1,14 @@
 """Takes one step: its attempts, and then its checkpoint."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
-from typing import TypeAlias
 
 from smith_django import signals
-from smith_django.engine import checkpoints, kinds, progress  # noqa: F401 (importing kinds registers them)
+from smith_django.engine import checkpoints, progress
 from smith_django.engine.checkpoints import Advance, Visit
-from smith_django.engine.results import perform
+from smith_django.engine.kinds import perform
 from smith_django.errors import InvalidOperation, TooManySteps
 from smith_django.failures import Failure, as_blamed
 from smith_django.journal import Cursor, Held, Journal, LeaseLost
@@ -25,7 +22,7 @@ logger = logging.getLogger("smith_django")
 #: How often a compute is run again, at no cost in attempts, after the database rolled it back.
 MAX_RERUNS = 5
 
-Recorder: TypeAlias = Callable[[Visit, Journal, Advance, Failure | None], Advance]
+type Recorder = Callable[[Visit, Journal, Advance, Failure | None], Advance]
 
 
 def take_step(visit: Visit, journal: Journal, record: Recorder | None = None) -> Advance:

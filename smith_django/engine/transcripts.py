@@ -1,13 +1,12 @@
 """Reading what a run's agents said and captured, and adding to its history from outside."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from smith_django import conf, values
 from smith_django.agents import history
 from smith_django.agents.messages import accept_messages
+from smith_django.declare import templates
 from smith_django.declare.step import ToolResult
 from smith_django.engine import checkpoints
 from smith_django.engine.nudges import locked
@@ -29,7 +28,7 @@ def read(run: Run) -> list[dict[str, Any]]:
 def append(run: Run, given: Sequence[Mapping[str, Any]]) -> str:
     if not isinstance(given, list | tuple) or not 1 <= len(given) <= MAX_MESSAGES:
         raise InvalidInput(f"append_messages takes a list of 1 to {MAX_MESSAGES} messages.")
-    messages = accept_messages(given, "The messages", MAX_BYTES)
+    messages = accept_messages(templates.render(given), "The messages", MAX_BYTES)
     if any(message["role"] == "system" for message in messages):
         raise InvalidInput("A system message cannot be appended from outside. Use Workflow.inject_state.")
 

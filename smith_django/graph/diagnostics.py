@@ -1,7 +1,5 @@
 """`Diagnostic`, and those that a graph's shape gives. What cannot run at all has already been refused at import."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -23,6 +21,7 @@ CHECK_IDS = {
     "untrusted_input": "smith.E049",
     "unknown_workflow": "smith.E050",
     "unfit_output": "smith.W051",
+    "invalid_type": "smith.E052",
     "unbatchable": "smith.E090",
 }
 

@@ -1,7 +1,5 @@
 """What an agent declares and a model is not sent. It is no fault: one agent may have models of several families."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +10,7 @@ from smith_django.errors import ConfigurationError, ProviderError
 from smith_django.graph.readiness import request_of
 from smith_django.graph.shape import Graph
 from smith_django.providers import get_provider
+lazy from smith_django.providers.wire import WireProvider
 
 
 def of(graph: Graph) -> Iterator[str]:
@@ -22,8 +21,6 @@ def of(graph: Graph) -> Iterator[str]:
 
 
 def _omitted(agent: type[Agent[Any]], model: str) -> Iterator[str]:
-    from smith_django.providers.wire import WireProvider
-
     alias, request = split_model(model)[0], request_of(agent, model)
     for option in ("temperature", "thinking"):
         with suppress(ConfigurationError, ProviderError):  # a diagnostic reports either

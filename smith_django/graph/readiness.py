@@ -1,33 +1,32 @@
 """What would make a workflow's agent calls fail. A model that a method chooses is known only at run time."""
 
-from __future__ import annotations
-
-import dis
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
-from inspect import isfunction, unwrap
-from itertools import pairwise
-from types import NoneType, UnionType
-from typing import Any, TypeAlias, Union, get_args, get_origin
+from typing import Any
 
 from pydantic import BaseModel, RootModel
 
 from smith_django import conf
 from smith_django.budgets import quotes
-from smith_django.declare import registry, untrusted
+from smith_django.declare import annotations, registry
 from smith_django.declare.agent import Agent, Mode, split_model
 from smith_django.declare.budget import Budget
+from smith_django.declare.children import Parent
+from smith_django.declare.context import ContextType
 from smith_django.declare.execute import Execute
 from smith_django.declare.transitions import Transition
 from smith_django.declare.workflow import Workflow
-from smith_django.errors import BudgetExceeded, ConfigurationError, ProviderError, suggest
+from smith_django.errors import BudgetExceeded, ConfigurationError, DeclarationError, ProviderError, suggest
+from smith_django.graph import reads
 from smith_django.graph.diagnostics import Diagnostic
 from smith_django.providers import OutputSchema, Request, get_provider
 from smith_django.providers.aliases import aliases
+lazy from smith_django.providers.batch_apis import batch_api
+lazy from smith_django.providers.wire import WireProvider
 
 #: A diagnostic's code, message and suggestion.
-Finding: TypeAlias = tuple[str, str, str]
+type Finding = tuple[str, str, str]
 
 
 def limits_money(workflow: type[Workflow[Any]]) -> bool:
@@ -37,16 +36,18 @@ def limits_money(workflow: type[Workflow[Any]]) -> bool:
 def of_workflow(workflow: type[Workflow[Any]], *, money_is_limited: bool) -> Iterator[Diagnostic]:
     """An agent's faults are told once, at the first transition that calls it."""
     context: Any = workflow._meta.context.model
-    hidden, _ = untrusted.fields_of(context)
+    if invalid := list(_of_types(workflow)):
+        yield from invalid
+        return
     for method in ("seed_messages", "inject_state"):
-        for code, *texts in _of_prompt(workflow, method, hidden):
+        for code, *texts in _of_prompt(workflow, method, context):
             yield Diagnostic(code, workflow.name, "", *texts)
     modes_seen: dict[type[Agent[Any]], list[Mode]] = {}
     for transition in workflow._meta.transitions.values():
         found = [*_of_names(transition), *_of_output(transition, context)]
         for agent in transition.agents():
             if not (modes := modes_seen.setdefault(agent, [])):
-                found += _of_prompt(agent, "instructions", hidden)
+                found += _of_prompt(agent, "instructions", context)
                 found += _of_models(agent, [workflow.budget, agent.budget], money_is_limited)
             if (mode := getattr(transition, "mode", None) or agent.mode) not in modes:
                 modes.append(mode)
@@ -55,11 +56,25 @@ def of_workflow(workflow: type[Workflow[Any]], *, money_is_limited: bool) -> Ite
             yield Diagnostic(code, workflow.name, transition.name, *texts)
 
 
+def _of_types(workflow: type[Workflow[Any]]) -> Iterator[Diagnostic]:
+    """What could not be refused at import, because a type or a child workflow was defined later."""
+    context = workflow._meta.context
+    try:
+        context.check()
+        for transition in workflow._meta.transitions.values():
+            for agent in transition.agents():
+                if agent._meta.output_type:
+                    ContextType(agent._meta.output_type).check()
+            for problem in transition.lost_marks(context) if isinstance(transition, Parent) else ():
+                raise DeclarationError(problem)
+    except DeclarationError as error:
+        problem, _, remedy = str(error).partition(". ")
+        yield Diagnostic("invalid_type", workflow.name, "", f"{problem}.", remedy)
+
+
 def of_mode(agent: type[Agent[Any]], mode: Mode) -> Iterator[Finding]:
     if mode == "sync":
         return
-    from smith_django.providers.batch_apis import batch_api
-
     # Where a function chooses, the other models may be meant for the attempts that are not batched.
     models = [model for model in agent._meta.named_models() if mode == "batch" or model == agent.model]
     for alias in dict.fromkeys(split_model(model)[0] for model in models):
@@ -88,16 +103,14 @@ def _of_output(transition: Transition, context: type[BaseModel]) -> Iterator[Fin
     if not isinstance(transition, Execute) or transition.into is None:
         return
     agent, field = transition.agent, context.model_fields[transition.into]
-    output, wanted = agent._meta.output_type, field.annotation
-    if get_origin(wanted) in (Union, UnionType):
-        wanted, *others = (kind for kind in get_args(wanted) if kind is not NoneType)
-        if others:
-            return
+    output, wanted = agent._meta.output_type, annotations.sole_type(field.annotation).type
     if not ((output is None and _is_object(wanted)) or (wanted is str and _is_object(output))):
         return
     # A validator may turn the one into the other.
     checks = context.__pydantic_decorators__
-    if not (field.metadata or checks.field_validators or checks.model_validators):
+    if not (
+        annotations.resolve(field.rebuild_annotation()).metadata or checks.field_validators or checks.model_validators
+    ):
         given, taken = (kind.__name__ for kind in (output or str, wanted or str))
         message = f"{agent.name} answers with a {given}, which does not fit {transition.into!r}, a {taken}."
         yield "unfit_output", message, f"Declare it as smith.Agent[{taken}], or change the field's type."
@@ -109,25 +122,10 @@ def _is_object(kind: Any) -> bool:
     return is_model and not kind.__pydantic_decorators__.model_validators
 
 
-def _of_prompt(owner: type, method: str, hidden: Collection[str]) -> Iterator[Finding]:
-    for field in sorted(_read_from_context(getattr(owner, method)).intersection(hidden)) if hidden else ():
+def _of_prompt(owner: type, method: str, context: type[BaseModel]) -> Iterator[Finding]:
+    for field in sorted(reads.untrusted_fields(getattr(owner, method), context)):
         message = f"{owner.__name__}.{method} reads {field!r}, which is untrusted and so is hidden from it."
-        yield "untrusted_input", message, "Pass it as a step's input, where it is fenced."
-
-
-def _read_from_context(method: Any) -> set[str]:
-    """The attributes that a method's own code reads straight from its last parameter."""
-    if not isfunction(method := unwrap(method)) or not method.__code__.co_argcount:
-        return set()
-    context = method.__code__.co_varnames[method.__code__.co_argcount - 1]
-    return {
-        read.argval
-        for load, read in pairwise(dis.get_instructions(method))
-        if read.opname in ("LOAD_ATTR", "LOAD_METHOD")
-        and ("LOAD_FAST" in load.opname or load.opname == "LOAD_DEREF")
-        # From Python 3.13, one instruction can load two variables.
-        and (load.argval[-1] if isinstance(load.argval, tuple) else load.argval) == context
-    }
+        yield "untrusted_input", message, "Pass it as a step's input, where it is wrapped."
 
 
 def request_of(agent: type[Agent[Any]], model: str) -> Request:
@@ -164,8 +162,6 @@ def _of_models(agent: type[Agent[Any]], budgets: list[Budget], money_is_limited:
 
 
 def _of_request(agent: type[Agent[Any]], model: str, request: Request) -> Iterator[Finding]:
-    from smith_django.providers.wire import WireProvider
-
     if isinstance(provider := get_provider(split_model(model)[0]), WireProvider):
         try:
             provider.body(request)

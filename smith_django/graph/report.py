@@ -1,19 +1,17 @@
 """Puts a workflow's graph and its diagnostics together, those of the workflows that it starts included."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 from smith_django.declare.workflow import Workflow
 from smith_django.graph import omissions, readiness
 from smith_django.graph.diagnostics import Diagnostic, of_shape
 from smith_django.graph.shape import Graph, reached
 
-AnyWorkflow: TypeAlias = type[Workflow[Any]]
+type AnyWorkflow = type[Workflow[Any]]
 #: By workflow, those that it starts, each with the first transition that does so.
-Family: TypeAlias = dict[AnyWorkflow, dict[AnyWorkflow, str]]
+type Family = dict[AnyWorkflow, dict[AnyWorkflow, str]]
 
 
 @dataclass(frozen=True)

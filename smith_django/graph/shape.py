@@ -1,16 +1,12 @@
 """A workflow's graph, and where a run can get to in it. Every pass is a loop, linear in the graph's size."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from smith_django.declare.transitions import Transition
 from smith_django.declare.workflow import Workflow
-
-Node = TypeVar("Node")
 
 
 @dataclass(frozen=True)
@@ -187,7 +183,7 @@ def _named(transition: Transition) -> dict[str, list[str]]:
     return {option: list(dict.fromkeys(names)) for option, names in options.items() if names}
 
 
-def reached(starts: Iterable[Node], links: Callable[[Node], Iterable[Node]]) -> set[Node]:
+def reached[Node](starts: Iterable[Node], links: Callable[[Node], Iterable[Node]]) -> set[Node]:
     seen = set(queue := list(starts))
     for node in queue:
         for link in links(node):

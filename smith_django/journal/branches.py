@@ -1,22 +1,17 @@
 """Runs the parts of one step side by side."""
 
-from __future__ import annotations
-
 import contextvars
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 from smith_django.errors import TooLarge
 from smith_django.failures import blame_beside
 from smith_django.journal.interrupts import Held, LeaseLost, Paused, Released
 from smith_django.journal.journal import Journal
 from smith_django.store import pool
-
-T = TypeVar("T")
 
 MAX_NESTING = 64
 #: The threads that all the work nested inside one set of branches may add between them.
@@ -32,7 +27,7 @@ class _Nest:
 _nest: contextvars.ContextVar[_Nest | None] = contextvars.ContextVar("smith_nest", default=None)
 
 
-def run_branches(journal: Journal, branches: Sequence[Callable[[], T]], concurrency: int) -> list[T]:
+def run_branches[T](journal: Journal, branches: Sequence[Callable[[], T]], concurrency: int) -> list[T]:
     """Return the results in the order given.
 
     A pause stops only its own branch. Anything else also cancels those still queued, and is raised once

@@ -1,7 +1,5 @@
 """`Lease`: this process's right to advance one run, and what it keeps in memory while it does."""
 
-from __future__ import annotations
-
 import inspect
 import threading
 import time
@@ -9,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from asgiref.sync import async_to_sync
 
@@ -18,8 +16,6 @@ from smith_django.journal.interrupts import LeaseLost
 from smith_django.models import Run
 from smith_django.store import commit, history
 from smith_django.store.writes import Op, Update
-
-T = TypeVar("T")
 
 #: A pause no longer than this is slept through, which is cheaper than parking and replaying.
 PATIENCE_SECONDS = 2.0

@@ -1,13 +1,9 @@
 """What all our models share: one database alias, for reads as well as writes, and ids that sort by time."""
 
-from __future__ import annotations
-
-import os
-import time
 from datetime import UTC, datetime
 from functools import cache
-from typing import Any, Self, TypeVar
-from uuid import UUID
+from typing import Any, Self
+from uuid import UUID, uuid7
 
 from django.apps import apps
 from django.db import models, router
@@ -15,15 +11,13 @@ from django.db.models.base import ModelState
 
 from smith_django.models.clock import Now
 
-M = TypeVar("M", bound=models.Model)
-
 
 def alias() -> str:
     """The database that holds our tables, as the project's routers decide it."""
     return router.db_for_write(apps.get_registered_model("smith_django", "run"))
 
 
-class QuerySet(models.QuerySet[M]):
+class QuerySet[M: models.Model](models.QuerySet[M]):
     @property
     def db(self) -> str:
         # A replica may lag, and a stale read of a journal would repeat a call.
@@ -56,11 +50,8 @@ def _blank(model: type[models.Model]) -> dict[str, Any]:
     return {field.attname: None if field.primary_key else field.get_default() for field in model._meta.concrete_fields}
 
 
-def new_id() -> UUID:
-    """A version 7 UUID. Ids sort by time, so new rows share index pages and lists need no other order."""
-    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
-    fraction = nanoseconds * 4096 // 1_000_000
-    return UUID(int=milliseconds << 80 | 7 << 76 | fraction << 64 | 2 << 62 | int.from_bytes(os.urandom(8)) >> 2)
+#: Ids sort by time, so new rows share index pages and lists need no other order. The migrations use this name.
+new_id = uuid7
 
 
 def first_id_at(moment: datetime) -> UUID:

@@ -1,7 +1,5 @@
 """`Run`: one row is the whole state of one workflow run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -352,7 +350,7 @@ class Run(Model):
         return following.follow(self, after, timeout)
 
     def signal(
-        self, event: str, payload: Any = None, *, key: str | None = None, token: str | None = None
+        self, event: str, payload: Any = None, *, key: str | UUID | None = None, token: str | None = None
     ) -> Signal.Result:
         """Answer a `wait`, now or once the run reaches it, in the caller's transaction.
 

@@ -1,21 +1,19 @@
 """Files in a user's message: which a model takes, what they can cost, and their pieces for a body."""
 
-from __future__ import annotations
-
 import base64
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 from smith_django import values
-from smith_django.declare.artifacts import signed_as
-from smith_django.declare.untrusted import fence
+from smith_django.declare.artifacts import signed_as, tag
+from smith_django.declare.wrapping import fence
 from smith_django.providers import faults, pdfs
 from smith_django.providers.profiles import IMAGES, PDF, Profile
 from smith_django.providers.types import Message, Request
 
 #: One of a message's "attachments": the fields of an `ArtifactRef`, and perhaps "untrusted".
-Entry: TypeAlias = Mapping[str, Any]
+type Entry = Mapping[str, Any]
 
 #: Covers the tags that a provider puts round an image or a page.
 WRAPPING_TOKENS = 100
@@ -60,11 +58,6 @@ def kind_of(content_type: str) -> str | None:
     if content_type.startswith("text/") or content_type.endswith(_TEXT_SUFFIXES):
         return "text"
     return "image" if content_type in IMAGES else "pdf" if content_type == PDF else None
-
-
-def tag(digest: str) -> str:
-    """What a message's text calls a file."""
-    return f"[attachment {digest[:8]}]"
 
 
 def check(request: Request, profile: Profile, alias: str) -> None:

@@ -1,19 +1,17 @@
 """`Provider`: what a wire API implements."""
 
-from __future__ import annotations
-
 import math
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 from smith_django.errors import ConfigurationError, ProviderError
 from smith_django.providers.profiles import Profile
 from smith_django.providers.types import Reply, Request
 
-OnText: TypeAlias = Callable[[str], object]
+type OnText = Callable[[str], object]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,5 @@
 """`BatchAPI`: what the vendors' batch APIs share. Like a provider it never retries, and knows nothing of runs."""
 
-from __future__ import annotations
-
 import re
 import time
 from abc import ABC, abstractmethod
@@ -9,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from tempfile import TemporaryFile
-from typing import IO, ClassVar, TypeVar
+from typing import IO, ClassVar
 
 from smith_django import values
 from smith_django.errors import ProviderError
@@ -17,8 +15,6 @@ from smith_django.providers import faults, http, reading
 from smith_django.providers.types import Request
 from smith_django.providers.wire import Body, WireProvider, check_status
 from smith_django.values import Json
-
-T = TypeVar("T")
 
 #: OpenAI takes 50,000 requests or 200 MB, and Anthropic 100,000 or 256 MB.
 MAX_REQUESTS, MAX_BYTES = 50_000, 190_000_000
@@ -140,7 +136,7 @@ class BatchAPI(ABC):
             query = f"{self.first_page}&{self.next_page}={page[-1].id}" if page else query
         raise ProviderError("The vendor's list of batches never ends.")
 
-    def results(self, remote: Remote) -> Generator[Result, None, None]:
+    def results(self, remote: Remote) -> Generator[Result]:
         """In any order, and perhaps with some missing or repeated. A line that cannot be read is left out."""
         for path in remote.files:
             # On disk first, so that the connection does not wait on whoever reads them.
@@ -156,7 +152,7 @@ class BatchAPI(ABC):
 
     # Sending
 
-    def ask(
+    def ask[T](
         self,
         method: str,
         path: str,

@@ -4,8 +4,6 @@ boto3 finds the credentials and the endpoint, signs the request and decodes the 
 client has no deadline for a whole request and no bound on a reply, and so it makes no retry of its own either.
 """
 
-from __future__ import annotations
-
 import base64
 import os
 import re
@@ -18,6 +16,14 @@ from functools import lru_cache
 from itertools import count
 from typing import Any
 from urllib.parse import quote
+
+lazy import boto3
+lazy from botocore import UNSIGNED
+lazy from botocore.auth import SigV4Auth
+lazy from botocore.awsrequest import AWSRequest
+lazy from botocore.config import Config
+lazy from botocore.eventstream import EventStreamBuffer, ParserError
+lazy from botocore.exceptions import BotoCoreError
 
 from smith_django import values
 from smith_django.errors import ProviderError
@@ -61,9 +67,6 @@ class Bedrock(WireProvider):
         if request.api_key is not None or self.configured_key():
             return super().credentials(request, url, content)
         aws = self._aws()
-        from botocore.auth import SigV4Auth
-        from botocore.awsrequest import AWSRequest
-
         try:
             with _lock:
                 found = aws.session.get_credentials()
@@ -146,8 +149,6 @@ class Bedrock(WireProvider):
         )
 
     def events(self, chunks: Iterable[bytes]) -> Iterator[Json]:
-        from botocore.eventstream import EventStreamBuffer, ParserError
-
         frames = EventStreamBuffer()
         for chunk in chunks:
             frames.add_data(chunk)
@@ -261,14 +262,11 @@ class _Aws:
 def _connect(region: str | None, profile: str | None, url: str | None, environment: object) -> _Aws:
     """`environment` is here so that a change to it is noticed."""
     try:
-        import boto3
-        from botocore import UNSIGNED
-        from botocore.config import Config
-        from botocore.exceptions import BotoCoreError
+        new_session = boto3.Session
     except ImportError:
         raise faults.refused('Bedrock needs boto3. Run: pip install "smith-django[bedrock]"') from None
     try:
-        session = boto3.Session(region_name=region, profile_name=profile)
+        session = new_session(region_name=region, profile_name=profile)
         region = session.region_name or ("us-east-1" if url else None)
         if not region:
             raise faults.refused("Bedrock has no region. Set AWS_REGION, or REGION in the provider's settings.", "auth")

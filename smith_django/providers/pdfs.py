@@ -1,11 +1,11 @@
 """Measures a PDF. Its size in bytes bounds nothing, since pages and text are both compressed."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+lazy from pypdf import PdfReader
 
 from smith_django.conf import MIB
 
@@ -50,8 +50,6 @@ def text_sizes(data: bytes, digest: str, name: str) -> tuple[PageText, ...]:
 
 
 def _measure(data: bytes) -> tuple[PageText, ...]:
-    from pypdf import PdfReader
-
     pages, drawing, operations = PdfReader(io.BytesIO(data)).pages, 0, 0
     seen: set[int] = set()
     if len(pages) > MAX_PAGES:

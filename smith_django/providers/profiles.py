@@ -1,12 +1,10 @@
 """What each family of models, and each server, accepts. It is data: MODELS in a provider's settings overrides it."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -194,7 +192,7 @@ RULES: list[tuple[str, str, str, dict[str, Any]]] = [
 ]
 
 #: A provider's MODELS: a shell-style pattern of names, a field and its value.
-Overrides: TypeAlias = tuple[tuple[str, str, Any], ...]
+type Overrides = tuple[tuple[str, str, Any], ...]
 
 
 @lru_cache(maxsize=1024)

@@ -1,7 +1,5 @@
 """Reads what a server sent, trusting none of it: bytes into JSON, and JSON into a reply that can be stored."""
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -110,7 +108,7 @@ def arguments(given: Json) -> dict[str, Any] | None:
     try:
         value = json.loads(given.strip() or "{}") if isinstance(given, str) else given
         return {} if value is None else storable(value) if isinstance(value, dict) else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

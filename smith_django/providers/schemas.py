@@ -1,17 +1,15 @@
 """Fits a JSON Schema to what an API can enforce. What it cannot enforce is told to the model, and checked by us."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
-from typing import Any, TypeAlias
+from typing import Any
 
 from smith_django import values
 from smith_django.providers.reading import mapping
 
-Schema: TypeAlias = dict[str, Any]
+type Schema = dict[str, Any]
 
 _SHAPE = frozenset({"type", "title", "description", "enum", "required", "additionalProperties", "$ref"})
 _BOUNDS = frozenset({"minimum", "maximum", "minItems", "maxItems"})

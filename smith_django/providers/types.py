@@ -1,16 +1,14 @@
 """A request and its reply, in the same terms for every provider."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 #: {"role": "system" | "user", "content": text}; a user's may have "attachments", the fields of `ArtifactRef`s
 #: {"role": "assistant", "content": text}, with "tool_calls" and "raw" where `Reply.as_message` adds them
 #: {"role": "tool", "tool_call_id": ..., "name": ..., "content": text, "is_error": bool}
-Message: TypeAlias = dict[str, Any]
-Stop: TypeAlias = Literal["end", "tool_calls", "length", "refusal", "other"]
+type Message = dict[str, Any]
+type Stop = Literal["end", "tool_calls", "length", "refusal", "other"]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """`WireProvider`: what the built-in APIs share. Each adds how to write, read and gather a body."""
 
-from __future__ import annotations
-
 import codecs
 import json
 import os
@@ -12,7 +10,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import httpx
@@ -26,9 +24,9 @@ from smith_django.providers.profiles import Profile
 from smith_django.providers.types import Reply, Request
 from smith_django.values import Json
 
-Body: TypeAlias = dict[str, Any]
+type Body = dict[str, Any]
 #: Yields the answer's text as it comes, and returns the body that the server would have sent without streaming.
-Gathering: TypeAlias = Generator[str, None, Body]
+type Gathering = Generator[str, None, Body]
 
 _HEADER_NAME, _HEADER_VALUE = re.compile(r"[\w-]+", re.ASCII), re.compile(r"[!-~]([ -~]*[!-~])?")
 _FENCED = re.compile(r"```(?:json)?\n(.*)```", re.DOTALL)
@@ -169,7 +167,7 @@ class WireProvider(Provider):
             raise outcome
         return outcome
 
-    def _outcomes(self, request: Request, stream: bool) -> Generator[str | Reply | ProviderError, None, None]:
+    def _outcomes(self, request: Request, stream: bool) -> Generator[str | Reply | ProviderError]:
         """Text as it comes, and then the reply or the failure."""
         secrets = [*self.headers.values()]
         outcome: Reply | ProviderError
@@ -292,7 +290,7 @@ def _host(text: str) -> str:
     try:
         url = httpx.URL(text)
         return url.host if url.scheme in ("http", "https") and not url.userinfo and urlsplit(text).port != 0 else ""
-    except (httpx.InvalidURL, ValueError):
+    except httpx.InvalidURL, ValueError:
         return ""
 
 

@@ -1,16 +1,11 @@
 """Sends writes to the database, and sees them through lost connections and busy files."""
 
-from __future__ import annotations
-
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cache
-from importlib import import_module
-from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 from django.db import Error, IntegrityError, InterfaceError, OperationalError, connections, transaction
 
@@ -20,9 +15,9 @@ from smith_django.models import Run
 from smith_django.models.base import alias
 from smith_django.store import pool, sql
 from smith_django.store.writes import Op
+lazy from smith_django.store import prepared, sharing  # these need psycopg, which SQLite's users lack
 
 logger = logging.getLogger("smith_django")
-T = TypeVar("T")
 
 #: How long a write that holds a paid result keeps trying while the database is away.
 PATIENCE_SECONDS = 600.0
@@ -79,12 +74,12 @@ def write(
     return _persist(attempt, patience)
 
 
-def persist(action: Callable[[], T], patience: float = PATIENCE_SECONDS) -> T:
+def persist[T](action: Callable[[], T], patience: float = PATIENCE_SECONDS) -> T:
     """Do some database work on a borrowed connection, and again for as long as its failure is a passing one."""
     return _persist(lambda connection: action(), patience)
 
 
-def _persist(action: Callable[[Any], T], patience: float) -> T:
+def _persist[T](action: Callable[[Any], T], patience: float) -> T:
     deadline, delay = time.monotonic() + patience, 0.0
     while True:
         with pool.borrowed() as connection:
@@ -104,7 +99,7 @@ def recover(connection: Any, error: BaseException) -> bool:
     """Return whether the same work may succeed if it is tried again, and ready the connection for that."""
     state = getattr(error.__cause__, "sqlstate", None)
     if state == _NO_SUCH_STATEMENT:
-        _for_postgresql("prepared").give_up(connection.connection)
+        prepared.give_up(connection.connection)
         return True
     if not isinstance(error, Error):
         return False
@@ -150,7 +145,7 @@ def _take_turn() -> Iterator[None]:
             turn.release()
 
 
-def transact(action: Callable[[], T], patience: float = 30, *, repeatable: bool = True) -> T:
+def transact[T](action: Callable[[], T], patience: float = 30, *, repeatable: bool = True) -> T:
     """Run `action` in `atomic()`, and again after a passing failure.
 
     A connection that is lost in COMMIT may have committed. Then an action that is not `repeatable` is not run again.
@@ -174,22 +169,15 @@ def transact(action: Callable[[], T], patience: float = 30, *, repeatable: bool 
     return result
 
 
-@cache
-def _for_postgresql(module: str) -> ModuleType:
-    return import_module(f"smith_django.store.{module}")  # these need psycopg, which SQLite's users lack
-
-
 def _may_share(connection: Any) -> bool:
-    return (
-        connection.vendor == "postgresql" and pool.would_borrow(connection) and _for_postgresql("sharing").is_possible()
-    )
+    return connection.vendor == "postgresql" and pool.would_borrow(connection) and sharing.is_possible()
 
 
 def select(connection: Any, text: str, params: list[Any], *, prepare: bool = True, last: bool = False) -> list[Any]:
     """The rows of one statement, which is prepared where that is safe."""
     rows = None
     if prepare and connection.vendor == "postgresql":
-        rows = _for_postgresql("prepared").execute(connection, text, params, last=last)
+        rows = prepared.execute(connection, text, params, last=last)
     if rows is None:
         with connection.cursor() as cursor:
             cursor.execute(text, params)
@@ -203,7 +191,7 @@ def _send(connection: Any, ops: Sequence[Op], idle_timeout: float, last: bool) -
         statement = sql.one_statement(shapes, connection.alias, round(idle_timeout * 1000))
         params = statement.params(operands, connection)
         if pool.would_borrow(connection):
-            return bool(_for_postgresql("sharing").send(statement.sql, params, *sql.locked_rows(ops)))
+            return bool(sharing.send(statement.sql, params, *sql.locked_rows(ops)))
         return bool(select(connection, statement.sql, params, last=last)[0][0])
     try:
         with atomic(), connection.cursor() as cursor:

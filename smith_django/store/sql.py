@@ -1,12 +1,10 @@
 """Turns the ops of a write into SQL. The text depends only on their shape, so it is built once."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from django.db import connections, models
 from django.db.backends.base.base import BaseDatabaseWrapper
@@ -24,9 +22,9 @@ FEW_ROWS = 4
 
 _SPECIAL = frozenset({Sql, Now, tuple, type(None)})
 
-Adapter: TypeAlias = Callable[[Any, BaseDatabaseWrapper], Any]
+type Adapter = Callable[[Any, BaseDatabaseWrapper], Any]
 #: For each column: its name, a template as in `Sql`, and for each operand whether it is a `Now`.
-Terms: TypeAlias = tuple[tuple[str, str, tuple[bool, ...]], ...]
+type Terms = tuple[tuple[str, str, tuple[bool, ...]], ...]
 
 
 class Shape(NamedTuple):

@@ -1,10 +1,8 @@
 """A write, described as data. `store.commit.write` sends a list of these, all or nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 from django.db import models
 
@@ -34,7 +32,7 @@ class Update:
     required: bool = False
 
 
-Op: TypeAlias = Insert | Update
+type Op = Insert | Update
 
 
 @dataclass(slots=True)

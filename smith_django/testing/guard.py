@@ -1,7 +1,5 @@
 """Stops a test from reaching a real model, in a way that the code under test cannot hide."""
 
-from __future__ import annotations
-
 import ipaddress
 import threading
 from collections.abc import Iterator
@@ -9,6 +7,8 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NoReturn
 from unittest import mock
 from urllib.parse import urlsplit
+
+lazy from smith_django.providers import http
 
 _lifted = False
 
@@ -43,8 +43,6 @@ class Alarm:
 @contextmanager
 def refusing_remote_requests() -> Iterator[None]:
     """The guard for a whole suite. It lets loopback through, since that is where a test's own servers are."""
-    from smith_django.providers import http
-
     request = http.request
 
     def guarded(method: str, url: str, *args: Any, **kwargs: Any) -> Any:

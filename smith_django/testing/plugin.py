@@ -1,7 +1,5 @@
 """The pytest plugin. It does nothing in a project that has not installed the app."""
 
-from __future__ import annotations
-
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
@@ -22,7 +20,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", f"{ALLOW}: let this test send requests to real models")
 
 
-def _guarded(item: pytest.Item) -> Generator[None, None, None]:
+def _guarded(item: pytest.Item) -> Generator[None]:
     in_use = apps.ready and apps.is_installed("smith_django")
     if not in_use or item.config.getini(ALLOW) or item.get_closest_marker(ALLOW):
         return (yield)

@@ -1,15 +1,14 @@
 """What a script can answer with."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from smith_django import values
+from smith_django.declare import annotations
 from smith_django.declare.tools import Tool
 from smith_django.errors import ProviderError, suggest
 from smith_django.providers.types import Reply, Request, Stop, ToolRequest, Usage
@@ -27,6 +26,8 @@ _STATUSES = {
     "not_found": 404,
 }
 _LASTING = ("auth", "bad_request", "context_length", "not_found")
+
+STOPS = annotations.choices(Stop)
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,8 @@ class Say:
     error: Exception | None = None
 
     def __post_init__(self) -> None:
-        if self.stop not in get_args(Stop):
-            raise ValueError(f"There is no stop {self.stop!r}. {suggest(self.stop, get_args(Stop))}")
+        if self.stop not in STOPS:
+            raise ValueError(f"There is no stop {self.stop!r}. {suggest(self.stop, STOPS)}")
         if not isinstance(self.chunk_size, int) or self.chunk_size < 1:
             raise ValueError(f"chunk_size must be 1 or more, not {self.chunk_size!r}.")
         if not isinstance(self.calls, Sequence) or not all(isinstance(call, ToolUse) for call in self.calls):

@@ -1,7 +1,5 @@
 """A `Step` or a `ToolCall` for calling one function on its own, with no database."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -12,7 +10,6 @@ from pydantic_core import to_jsonable_python
 
 from smith_django import values
 from smith_django.declare.artifacts import ArtifactRef, Content, content_of
-from smith_django.declare.context import C
 from smith_django.declare.step import InRun, Step, ToolCall, ToolResult
 from smith_django.declare.tools import Tool
 from smith_django.errors import ArtifactUnavailable
@@ -33,7 +30,7 @@ class _Nowhere:
         return values.digest([self.run.pk.hex, parts])
 
 
-class _Unstored(InRun[C]):
+class _Unstored[C: BaseModel](InRun[C]):
     """With no database, a reference carries its own content."""
 
     def put_artifact(self, content: Content, name: str = "", *, content_type: str = "") -> ArtifactRef:
@@ -47,12 +44,12 @@ class _Unstored(InRun[C]):
         return BytesIO(content.read())
 
 
-class _LoneCall(ToolCall[C], _Unstored[C]):
+class _LoneCall[C: BaseModel](ToolCall[C], _Unstored[C]):
     pass
 
 
 @dataclass(eq=False)
-class _LoneStep(Step[C], _Unstored[C]):
+class _LoneStep[C: BaseModel](Step[C], _Unstored[C]):
     captured: Sequence[ToolResult] = ()
 
     @property
@@ -60,7 +57,7 @@ class _LoneStep(Step[C], _Unstored[C]):
         return list(self.captured)
 
 
-def make_step(
+def make_step[C: BaseModel](
     context: C,
     *,
     owner: Any = None,
@@ -78,7 +75,7 @@ def make_step(
     return _LoneStep(context.model_copy(deep=True), _Nowhere(run, attempt, messages), captured)
 
 
-def make_tool_call(
+def make_tool_call[C: BaseModel](
     tool: Tool, context: C, arguments: Mapping[str, Any] | None = None, *, owner: Any = None, attempt: int = 1
 ) -> ToolCall[C]:
     """A call of `tool` with a copy of `context`. Any `arguments` are validated, as a model's would be."""

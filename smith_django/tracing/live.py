@@ -1,7 +1,5 @@
 """Sends each span to the adapters as it ends. With no adapter, nothing here is connected to any signal."""
 
-from __future__ import annotations
-
 import logging
 import re
 import traceback
@@ -12,11 +10,10 @@ from functools import cache
 from typing import Any
 from uuid import UUID
 
-from django.conf import settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
 
-from smith_django import signals
+from smith_django import conf, signals
 from smith_django.errors import ConfigurationError
 from smith_django.models import Call, Checkpoint, Memo, Receipt, Run
 from smith_django.store import commit
@@ -37,7 +34,7 @@ _TRACEPARENT = re.compile("00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 def connect() -> None:
     """Listen to the signals if the settings ask for tracing. The adapters are loaded on first use."""
     _policy.cache_clear()
-    given = getattr(settings, "SMITH", None)
+    given = conf.unchecked()
     wanted = isinstance(given, dict) and isinstance(given.get("TRACING"), dict) and given["TRACING"].get("ADAPTERS")
     listener: Any
     for signal, listener in [(signals.call_ended, _call), (signals.step_ended, _step), (signals.run_stopped, _run)]:

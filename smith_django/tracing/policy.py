@@ -1,11 +1,9 @@
 """SMITH["TRACING"]: where spans go, and what of them may leave the database."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from django.utils.module_loading import import_string
 
@@ -23,7 +21,7 @@ ADAPTERS = {
 MAX_CHARACTERS = 16_000
 REDACTED = "[redacted]"
 
-Filter: TypeAlias = Callable[[Span], Mapping[str, Any]]
+type Filter = Callable[[Span], Mapping[str, Any]]
 _WHERE = 'SMITH["TRACING"]'
 
 

@@ -1,16 +1,14 @@
 """`Span`, and its ids. Each id derives from a row, so every process arrives at the same one without being told."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 from uuid import UUID
 
 from smith_django.models import Run
 
-Kind: TypeAlias = Literal["run", "step", "model", "tool", "effect"]
+type Kind = Literal["run", "step", "model", "tool", "effect"]
 
 _ANY = ("run", "workflow", "error_type", "error_kind")
 _CALL = (*_ANY, "step", "position", "attempt")

@@ -53,7 +53,7 @@ class Rich(BaseModel):
 
 
 class Tree(BaseModel):
-    children: list["Tree"]
+    children: list[Tree]
 
 
 def output(cls):

@@ -1,12 +1,10 @@
 """A workflow's states and transitions as a drawing, with the path that a run took through them."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from django.db.models import Q
 from django.utils.text import Truncator
@@ -15,13 +13,14 @@ from smith_django.admin.figures.layout import Point, lay_out
 from smith_django.declare.upgrades import current_name
 from smith_django.declare.workflow import Workflow
 from smith_django.models import Run
+lazy from smith_django.graph import Graph
 
 if TYPE_CHECKING:
     from smith_django.graph import Edge
 
 #: "state" or "transition", and its name.
-Key: TypeAlias = tuple[str, str]
-Link: TypeAlias = tuple[Key, Key]
+type Key = tuple[str, str]
+type Link = tuple[Key, Key]
 
 #: Of a larger graph, only this many nodes are drawn: those nearest to where the run is.
 MAX_NODES = 80
@@ -80,8 +79,6 @@ class Trail:
 
 
 def of(workflow: type[Workflow[Any]], run: Run | None = None) -> Diagram:
-    from smith_django.graph import Graph
-
     graph = Graph(workflow)
     edges = {edge.name: edge for edge in graph.edges}
     states = {state.name: state for state in graph.states}

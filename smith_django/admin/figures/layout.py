@@ -1,18 +1,15 @@
 """Lays a directed graph out in rows, top to bottom, so that no link runs through a node."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 from itertools import pairwise
 from statistics import fmean
-from typing import TypeAlias
 
-Key: TypeAlias = Hashable
-Link: TypeAlias = tuple[Key, Key]
-Point: TypeAlias = tuple[float, float]
+type Key = Hashable
+type Link = tuple[Key, Key]
+type Point = tuple[float, float]
 
 MARGIN, GAP_ACROSS, GAP_DOWN = 8, 18, 26
 SWEEPS = 4

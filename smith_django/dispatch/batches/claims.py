@@ -1,7 +1,5 @@
 """Takes the next piece of work: a batch that is due a look, or a new one made of queued requests."""
 
-from __future__ import annotations
-
 from itertools import accumulate
 from typing import Any
 
@@ -12,6 +10,7 @@ from smith_django.dispatch.batches.job import Job
 from smith_django.models import Batch, BatchItem
 from smith_django.models.clock import Now
 from smith_django.store import commit, leases
+lazy from smith_django.providers import batches
 
 _CHUNK = 5000
 #: How many lanes that other workers are gathering one look goes past.
@@ -63,8 +62,6 @@ def _gather() -> bool:
 
 
 def _fill(lane: str, model: str, most: int | None) -> bool:
-    from smith_django.providers import batches
-
     waiting = _queued().filter(lane=lane).select_for_update(of=["self"], skip_locked=True).order_by("pk")
     found = list(waiting.values_list("pk", "size")[: min(most or batches.MAX_REQUESTS, batches.MAX_REQUESTS)])
     totals = accumulate(size for _, size in found)

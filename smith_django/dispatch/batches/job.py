@@ -1,14 +1,12 @@
 """`Job`: this process's lease on one batch. Whatever it decides about the batch's requests is fenced by that."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import accumulate, islice
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from django.db import Error
@@ -18,8 +16,6 @@ from smith_django.journal import LeaseLost
 from smith_django.models import Batch, BatchItem, clock
 from smith_django.store import commit, leases, pool
 from smith_django.store.writes import Update, add
-
-T = TypeVar("T")
 
 #: How many requests, and how many bytes of them, are in memory at once.
 PAGE, PAGE_BYTES = 200, 8 * conf.MIB
@@ -54,7 +50,7 @@ class Job:
             raise LeaseLost
         vars(self.batch).update({name: value for name, value in columns.items() if not isinstance(value, clock.Now)})
 
-    def transact(self, action: Callable[[], T]) -> T:
+    def transact[T](self, action: Callable[[], T]) -> T:
         def fenced() -> T:
             if not commit.write([self._fence({})], idle_timeout=conf.settings().LEASE_SECONDS):
                 raise LeaseLost

@@ -1,7 +1,5 @@
 """Keys are never stored, so each dealing with a vendor asks the workflows for them again."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from smith_django import values
@@ -11,6 +9,7 @@ from smith_django.errors import ProviderError
 from smith_django.journal import Lease
 from smith_django.models import BatchItem
 from smith_django.store import pool
+lazy from smith_django.providers.batch_apis import batch_api
 
 if TYPE_CHECKING:
     from smith_django.providers.batches import BatchAPI
@@ -22,8 +21,6 @@ def account_of(api: BatchAPI) -> str:
 
 def api_for(job: Job) -> BatchAPI | None:
     """The API with the key that the batch was sent with, or else with its successor. None if its runs are gone."""
-    from smith_django.providers.batch_apis import batch_api
-
     batch = job.batch
     if not batch.tenant:
         return batch_api(batch.provider)

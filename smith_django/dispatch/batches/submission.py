@@ -1,7 +1,5 @@
 """Sends a batch once. It is marked before it is sent, and one that bears the mark is looked for, not sent again."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections.abc import Iterator
@@ -28,6 +26,7 @@ from smith_django.models.clock import Now
 from smith_django.providers import Request
 from smith_django.store import commit, pool
 from smith_django.store.writes import Update, add
+lazy from smith_django.providers.batch_apis import batch_api
 
 if TYPE_CHECKING:
     from smith_django.providers.batches import BatchAPI, Refusal, Remote
@@ -43,8 +42,6 @@ MAX_LOOKS = 10
 
 
 def submit(job: Job) -> None:
-    from smith_django.providers.batch_apis import batch_api
-
     batch, sendable = job.batch, screened(job)
     if (first := next(sendable, None)) is None:
         job.write(size=0)
@@ -61,8 +58,6 @@ def submit(job: Job) -> None:
 
 def screened(job: Job) -> Iterator[tuple[BatchItem, Request]]:
     """The requests that are still wanted and still belong together, with their key. The others leave the batch."""
-    from smith_django.providers.batch_apis import batch_api
-
     batch = job.batch
     fresh = Q(receipt__expires_at__gt=Now(queue.HOLD_SECONDS - queue.SEND_SECONDS))
     items = BatchItem.objects.select_related("receipt__run", "receipt__call")

@@ -1,7 +1,5 @@
 """One look at one batch: whatever its status calls for."""
 
-from __future__ import annotations
-
 import logging
 from contextlib import suppress
 from itertools import islice
@@ -18,6 +16,7 @@ from smith_django.models import Batch, BatchItem
 from smith_django.models.run import LIVE
 from smith_django.providers import Request
 from smith_django.store import commit
+lazy from smith_django.providers.batches import unanswered
 
 if TYPE_CHECKING:
     from smith_django.providers.batches import BatchAPI, Remote
@@ -84,8 +83,6 @@ def _poll(job: Job, api: BatchAPI) -> None:
 
 
 def _collect(job: Job, api: BatchAPI, remote: Remote) -> None:
-    from smith_django.providers.batches import unanswered
-
     # Failures wait for the end, since a request that is also there as a reply was bought.
     failures: dict[UUID, outcomes.Outcome] = {}
     alike: dict[str, outcomes.Outcome] = {}

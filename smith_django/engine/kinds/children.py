@@ -1,7 +1,5 @@
 """`nested`, `child`, `map` and `spawn`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -19,8 +17,8 @@ from smith_django.declare.transitions import read_input
 from smith_django.declare.workflow import Workflow
 from smith_django.engine import children, creation, nudges, retrying
 from smith_django.engine.kinds.waits import start_timer, timed_out
-from smith_django.engine.results import StepResult, output_into, perform
-from smith_django.errors import ChildFailed, InvalidInput, InvalidOperation, StepError, TooLarge
+from smith_django.engine.results import StepResult, output_into
+from smith_django.errors import ChildFailed, DeclarationError, InvalidInput, InvalidOperation, StepError, TooLarge
 from smith_django.journal import Cursor, Held, Lease, Paused
 from smith_django.models import Call, Run
 from smith_django.store import commit, leases
@@ -29,8 +27,7 @@ from smith_django.store import commit, leases
 IN_FLIGHT_SECONDS = 5.0
 
 
-@perform.register
-def _spawn(transition: Spawn, cursor: Cursor) -> StepResult:
+def spawn(transition: Spawn, cursor: Cursor) -> StepResult:
     runs, rows = children.launch(cursor, lambda: [_only_row(transition, cursor)], awaited=False)
     if transition.into is None:
         return StepResult()
@@ -38,8 +35,7 @@ def _spawn(transition: Spawn, cursor: Cursor) -> StepResult:
     return StepResult(context=cursor.snapshot.updated({transition.into: pk and str(pk)}))
 
 
-@perform.register
-def _child(transition: Child, cursor: Cursor) -> StepResult:
+def child(transition: Child, cursor: Cursor) -> StepResult:
     runs, _ = children.launch(cursor, lambda: [_only_row(transition, cursor)])
     with cursor.at("outcome").blamed():
         if not _await(transition, cursor, runs):
@@ -47,9 +43,8 @@ def _child(transition: Child, cursor: Cursor) -> StepResult:
         return _result_of(transition, cursor, commit.persist(runs.get))
 
 
-@perform.register
-def _nested(transition: Nested, cursor: Cursor) -> StepResult:
-    from smith_django.engine.drive import drive  # a step that drives a run is recursive by nature
+def nested(transition: Nested, cursor: Cursor) -> StepResult:
+    from smith_django.engine.drive import drive  # noqa: PLC0415 (a step that drives a run is recursive by nature)
 
     def plan() -> list[dict[str, Any]]:
         return [_only_row(transition, cursor) | creation.claimed_columns()]
@@ -83,8 +78,7 @@ def _revive_child(cursor: Cursor, runs: Any) -> None:
             retrying.revive(nudges.locked(run))
 
 
-@perform.register
-def _map(transition: Map, cursor: Cursor) -> StepResult:
+def map_items(transition: Map, cursor: Cursor) -> StepResult:
     runs, _ = children.launch(cursor, lambda: _item_rows(transition, cursor), concurrency=transition.concurrency)
     with cursor.at("outcome").blamed():
         if not _await(transition, cursor, runs):
@@ -126,6 +120,8 @@ def _accept(workflow: type[Workflow[Any]], given: Any, what: str) -> Snapshot[An
 def _only_row(transition: Parent, cursor: Cursor) -> dict[str, Any]:
     workflow, context = _workflow_of(transition), cursor.context()
     if transition.input is None:
+        for problem in transition.lost_marks(cursor.snapshot.kind):
+            raise DeclarationError(problem)
         given = {name: value for name, value in context if name in workflow._meta.context.fields}
     else:
         given = cursor.lease.invoke(read_input, transition.input, context)

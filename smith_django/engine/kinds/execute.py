@@ -1,19 +1,18 @@
-"""`execute`: call one agent."""
+"""`execute`, and the stages of a `pipeline`: call one agent."""
 
-from __future__ import annotations
-
+from dataclasses import replace
 from functools import partial
 
 from smith_django.agents import batch, call_agent, check_workflow_input, check_workflow_output
 from smith_django.agents.streaming import Stream
 from smith_django.declare.execute import Execute
-from smith_django.engine.patterns import turns_from
-from smith_django.engine.results import StepResult, output_into, perform
+from smith_django.declare.pipeline import Handover
+from smith_django.engine.patterns import passed_on, turns_from
+from smith_django.engine.results import StepResult, output_into
 from smith_django.journal import Cursor
 
 
-@perform.register
-def _execute(transition: Execute, cursor: Cursor) -> StepResult:
+def execute(transition: Execute, cursor: Cursor) -> StepResult:
     turns = partial(turns_from, transition.input)
     stream = Stream.of(cursor, transition.stream, transition.stream_field) if transition.stream else None
     check_workflow_input(cursor)
@@ -25,3 +24,9 @@ def _execute(transition: Execute, cursor: Cursor) -> StepResult:
     if stream:
         stream.accepted = answer.text
     return output_into(cursor, transition.into, answer.data, messages=() if transition.isolated else answer.messages)
+
+
+def handover(transition: Handover, cursor: Cursor) -> StepResult:
+    """A later stage of an isolated pipeline."""
+    given = replace(transition, input=lambda context: passed_on(cursor.run.output_data, by=transition.previous))
+    return execute(given, cursor)

@@ -1,7 +1,5 @@
 """`move`, `compute` and `effect`: the kinds whose body, if any, is a method of the workflow."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,25 +12,22 @@ from smith_django.declare.definition import Definition
 from smith_django.declare.step import Step
 from smith_django.declare.transitions import Compute, Effect, Method, Move
 from smith_django.engine.checkpoints import check_route
-from smith_django.engine.results import StepResult, perform
+from smith_django.engine.results import StepResult
 from smith_django.errors import InvalidContext, InvalidRoute, UnroutedStep
 from smith_django.failures import after_running
 from smith_django.journal import Cursor
 from smith_django.models import Call
 
 
-@perform.register
-def _move(transition: Move, cursor: Cursor) -> StepResult:
+def move(transition: Move, cursor: Cursor) -> StepResult:
     return StepResult()
 
 
-@perform.register
-def _compute(transition: Compute, cursor: Cursor) -> StepResult:
+def compute(transition: Compute, cursor: Cursor) -> StepResult:
     return _run_body(transition, cursor)
 
 
-@perform.register
-def _effect(transition: Effect, cursor: Cursor) -> StepResult:
+def effect(transition: Effect, cursor: Cursor) -> StepResult:
     # Looked for even if it is safe now: the code that started it may not have been.
     call = cursor.recorded(Call.Kind.EFFECT, transition.name)
     if call is None and transition.replay_safe:

@@ -1,7 +1,5 @@
 """`optimize`: generate and judge, round by round, keeping every verdict."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from decimal import Decimal
@@ -13,10 +11,12 @@ from smith_django import changes, conf, values
 from smith_django.agents import call_agent, check_workflow_input, user_turn
 from smith_django.agents.prompt import is_tool_work
 from smith_django.artifacts import writing
+from smith_django.declare import untrusted
 from smith_django.declare.context import Snapshot, describe_problems
 from smith_django.declare.optimize import Hook, Optimize, Round, Verdict
+from smith_django.declare.wrapping import fence
 from smith_django.engine import patterns
-from smith_django.engine.results import StepResult, perform
+from smith_django.engine.results import StepResult
 from smith_django.errors import OptimizationFailed, StepError
 from smith_django.journal import Cursor
 from smith_django.models import Evaluation, clock
@@ -33,8 +33,7 @@ _EXITS = {
 }
 
 
-@perform.register
-def _optimize(transition: Optimize, cursor: Cursor) -> StepResult:
+def optimize(transition: Optimize, cursor: Cursor) -> StepResult:
     check_workflow_input(cursor)
     asked = turns = patterns.opening(transition, cursor)
     verdicts: list[Verdict] = []
@@ -56,7 +55,8 @@ def _optimize(transition: Optimize, cursor: Cursor) -> StepResult:
 
 
 def _revision(asked: Sequence[Message], candidate: values.Json, verdict: Verdict) -> list[Message]:
-    feedback = user_turn(f"That was not accepted. Revise it, and give the whole of it again.\n\n{verdict.feedback}")
+    said = fence(verdict.feedback) if "feedback" in untrusted.fields_of(type(verdict)).marked else verdict.feedback
+    feedback = user_turn(f"That was not accepted. Revise it, and give the whole of it again.\n\n{said}")
     return [*asked, patterns.assistant_turn(candidate), feedback]
 
 
@@ -85,9 +85,10 @@ def _judge(
     if rejection:
         source, data, verdict = Evaluation.Source.BEFORE_EVAL, rejection, Verdict.model_validate(rejection)
     else:
+        shown = patterns.passed_on(candidate, by=transition.generator)
 
         def turns(context: Any) -> list[Message]:
-            return [*patterns.turns_from(transition.evaluator_context, context), user_turn(candidate)]
+            return [*patterns.turns_from(transition.evaluator_context, context), user_turn(shown)]
 
         answer = call_agent(cursor.at("evaluate"), transition.evaluator, turns)
         source, data, verdict = Evaluation.Source.EVALUATOR, answer.data, answer.output

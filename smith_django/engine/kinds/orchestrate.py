@@ -1,7 +1,5 @@
 """`orchestrate`: decide, delegate, and decide again."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import count
 
@@ -9,14 +7,13 @@ from smith_django import values
 from smith_django.agents import Answer, call_agent, check_workflow_input, user_turn
 from smith_django.declare.orchestrate import Orchestrate
 from smith_django.engine import patterns
-from smith_django.engine.results import StepResult, perform
+from smith_django.engine.results import StepResult
 from smith_django.errors import OrchestrationFailed
 from smith_django.journal import Cursor
 from smith_django.journal.branches import run_branches
 
 
-@perform.register
-def _orchestrate(transition: Orchestrate, cursor: Cursor) -> StepResult:
+def orchestrate(transition: Orchestrate, cursor: Cursor) -> StepResult:
     check_workflow_input(cursor)
     asked = patterns.opening(transition, cursor)
     limits = f"Most tasks in a round of delegation: {transition.max_tasks}. Most rounds: {transition.max_rounds}."
@@ -55,4 +52,6 @@ def _tasks(transition: Orchestrate, number: int, answer: Answer) -> values.Json:
 def _work(transition: Orchestrate, cursor: Cursor, task: values.Json) -> values.Json:
     # Another attempt may put a different task in this place, and its tools must then get other idempotency keys.
     here = cursor.at(values.digest(task)[:16])
-    return {"task": task, "output": call_agent(here, transition.worker, [user_turn(task)]).data}
+    task = patterns.passed_on(task, by=transition.orchestrator)
+    answer = call_agent(here, transition.worker, [user_turn(task)])
+    return {"task": task, "output": patterns.passed_on(answer.data, by=transition.worker)}

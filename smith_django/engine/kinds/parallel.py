@@ -1,20 +1,17 @@
 """`parallel` and `fan_out`, whose branches are threads of this worker or else runs of their own."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from smith_django.declare.branches import RunBranch
 from smith_django.declare.parallel import FanOut, Parallel
 from smith_django.engine import distributed
 from smith_django.engine.branching import plan, reduce, run_branch
-from smith_django.engine.results import StepResult, perform
+from smith_django.engine.results import StepResult
 from smith_django.journal import Cursor
 from smith_django.journal.branches import run_branches
 
 
-@perform.register
-def _branch_out(transition: Parallel | FanOut, cursor: Cursor) -> StepResult:
+def branch_out(transition: Parallel | FanOut, cursor: Cursor) -> StepResult:
     planned = plan(transition, cursor)
     if distributed.applies(transition, cursor):
         return reduce(transition, cursor, planned, distributed.gather(transition, cursor, planned))
@@ -22,6 +19,5 @@ def _branch_out(transition: Parallel | FanOut, cursor: Cursor) -> StepResult:
     return reduce(transition, cursor, planned, run_branches(cursor.journal, work, transition.concurrency))
 
 
-@perform.register
-def _one_branch(transition: RunBranch, cursor: Cursor) -> StepResult:
+def one_branch(transition: RunBranch, cursor: Cursor) -> StepResult:
     return distributed.run_assigned(cursor)

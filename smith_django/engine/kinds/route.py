@@ -1,18 +1,15 @@
 """`route`: ask the classifier, and name the next transition."""
 
-from __future__ import annotations
-
 from smith_django import values
 from smith_django.agents import call_agent, check_workflow_input, check_workflow_output
 from smith_django.declare.route import Route
 from smith_django.engine import patterns
-from smith_django.engine.results import StepResult, perform
+from smith_django.engine.results import StepResult
 from smith_django.errors import InvalidRoute
 from smith_django.journal import Cursor
 
 
-@perform.register
-def _route(transition: Route, cursor: Cursor) -> StepResult:
+def route(transition: Route, cursor: Cursor) -> StepResult:
     check_workflow_input(cursor)
     turns = patterns.opening(transition, cursor)
     if not transition.labels():  # the schema does not tell the model its choices

@@ -1,7 +1,5 @@
 """`wait` and `delay`."""
 
-from __future__ import annotations
-
 import secrets
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +7,7 @@ from typing import Any
 from smith_django import values
 from smith_django.declare.policies import seconds
 from smith_django.declare.waits import Delay, Period, Timed, Wait, Waiting
-from smith_django.engine.results import StepResult, perform
+from smith_django.engine.results import StepResult
 from smith_django.errors import InvalidContext, TooLarge, WaitTimedOut
 from smith_django.journal import Cursor, Paused
 from smith_django.models import Run, Signal
@@ -31,15 +29,13 @@ def timed_out(transition: Timed, what: str) -> StepResult:
     return StepResult(route=transition.on_timeout, stays=True)
 
 
-@perform.register
-def _delay(transition: Delay, cursor: Cursor) -> StepResult:
+def delay(transition: Delay, cursor: Cursor) -> StepResult:
     start_timer(cursor, transition.period)
     cursor.wait_out(f"Waiting out the delay {transition.name}.")
     return StepResult()
 
 
-@perform.register
-def _wait(transition: Wait, cursor: Cursor) -> StepResult:
+def wait(transition: Wait, cursor: Cursor) -> StepResult:
     assert transition.timeout is not None
     opened, journal = cursor.at("open"), cursor.journal
     # Only a deadline that was read back is known to have passed on the database's clock.

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import json
 import sys
 from typing import Any, BinaryIO
@@ -76,7 +74,7 @@ def find_owner(username: str | None) -> Any:
     users = get_user_model()
     try:
         return users._default_manager.get(**{users.USERNAME_FIELD: username})
-    except (ObjectDoesNotExist, ValidationError, ValueError):
+    except ObjectDoesNotExist, ValidationError, ValueError:
         raise CommandError(f"There is no user whose {users.USERNAME_FIELD} is {username!r}.") from None
 
 

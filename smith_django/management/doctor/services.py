@@ -1,13 +1,13 @@
 """What the project leans on beside its database: the artifact store, and the task queue."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from importlib import import_module
+
+lazy from celery import current_app
 
 from smith_django import conf
 from smith_django.artifacts import round_trip
 from smith_django.management.doctor.findings import Finding, failed, passed, warned
+lazy from smith_django.dispatch import tasks
 
 BROKER_SECONDS = 5
 
@@ -27,12 +27,12 @@ def dispatcher() -> Iterator[Finding]:
     elif name == "celery":
         yield _celery()
     else:
-        backend = import_module("smith_django.dispatch.tasks").look.get_backend()
+        backend = tasks.look.get_backend()
         yield passed(f"Runs go to Django's tasks, through {type(backend).__name__}.")
 
 
 def _celery() -> Finding:
-    app = import_module("smith_django.dispatch.celery").current_app
+    app = current_app
     if app.conf.task_always_eager:
         return warned("Celery is eager, so start() runs the whole run in its caller.", "Turn task_always_eager off.")
     if not app.conf.broker_write_url:
