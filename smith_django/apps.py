@@ -1,3 +1,4 @@
+import sys
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -7,6 +8,13 @@ from django.contrib.auth import get_user_model
 from django.db.models.signals import post_delete
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
+
+#: These break if their own imports are lazy: the first two change what they import, and Django must see each model.
+_EAGER_IMPORTERS = frozenset({"httpcore", "httpx", "smith_django.models"})
+
+if sys.get_lazy_imports() == "all":
+    _allows = sys.get_lazy_imports_filter() or (lambda *_: True)
+    sys.set_lazy_imports_filter(lambda importer, *rest: importer not in _EAGER_IMPORTERS and _allows(importer, *rest))
 
 
 class SmithConfig(AppConfig):

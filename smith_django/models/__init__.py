@@ -1,7 +1,5 @@
 """The tables. Read them freely; only the engine's operations write run state."""
 
-import sys
-
 from smith_django.models.approval import Approval
 from smith_django.models.artifact import Artifact
 from smith_django.models.batch import Batch, BatchItem
@@ -33,7 +31,3 @@ __all__ = [
     "Signal",
     "Throttle",
 ]
-
-# Django must know every model at start-up, and with `python -X lazy_imports=all` only a use of a name imports it.
-for _name in __all__:
-    getattr(sys.modules[__name__], _name)

@@ -13,17 +13,19 @@ pytestmark = pytest.mark.sqlite  # the example has a database of its own
 TOOL_LINE = "Tool     order_status: Your teapot (3400 cents) is out for delivery."
 
 
-def test_the_example_passes_its_checks_and_its_own_tests(manage):
-    manage("check", "--fail-level=WARNING")
-    assert "Ran 5 tests" in manage("test", "example_project.support")
+@pytest.mark.parametrize("imports", ["normal", "all"], ids=["eager", "lazy"])
+def test_the_example_passes_its_checks_and_its_own_tests(manage, imports):
+    manage("check", "--fail-level=WARNING", PYTHON_LAZY_IMPORTS=imports)
+    assert "Ran 5 tests" in manage("test", "example_project.support", PYTHON_LAZY_IMPORTS=imports)
 
 
 def test_the_doctor_asks_nothing_of_the_example_but_to_be_migrated(manage):
     assert " 0 warned, 1 failed" in manage("smith_doctor", status=1)
 
 
-def test_no_migration_is_missing(manage):
-    assert "No changes detected" in manage("makemigrations", "--check", "--dry-run")
+@pytest.mark.parametrize("imports", ["normal", "all"], ids=["eager", "lazy"])
+def test_no_migration_is_missing(manage, imports):
+    assert "No changes detected" in manage("makemigrations", "--check", "--dry-run", PYTHON_LAZY_IMPORTS=imports)
 
 
 def test_the_scripted_demo_says_so_and_can_be_run_twice(manage):

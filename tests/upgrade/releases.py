@@ -59,12 +59,14 @@ class Release:
     database: dict
     smith: dict
     python: str = sys.executable
+    lazy_imports: str = "normal"
 
     @contextmanager
     def running(self, *functions):
         """Yield the process, and then end it with SIGKILL. Pytest captures what it prints."""
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join([str(self.source), str(HERE)]),
+            "PYTHON_LAZY_IMPORTS": self.lazy_imports,
             "DJANGO_SETTINGS_MODULE": "shop.settings",
             "SHOP_RELEASE": self.name,
             "SHOP_SOURCE": str(self.source),

@@ -108,10 +108,12 @@ def test_the_first_migration_is_as_it_was_released(first_source):
 
 
 @pytest.mark.processes
-def test_what_the_first_release_left_reads_the_same_and_finishes(first_source, database, vendor, tmp_path):
+# The shop uses every kind of transition, so it also shows that nothing depends on the side effect of an import.
+@pytest.mark.parametrize("imports", ["normal", pytest.param("all", marks=pytest.mark.sqlite)], ids=["eager", "lazy"])
+def test_what_the_first_release_left_reads_the_same_and_finishes(imports, first_source, database, vendor, tmp_path):
     shop = {"directory": tmp_path, "database": database, "smith": vendor.settings()}
     first = Release("first", first_source, **shop, python=os.environ.get("FIRST_RELEASE_PYTHON") or sys.executable)
-    today = Release("today", ROOT, **shop)
+    today = Release("today", ROOT, **shop, lazy_imports=imports)
 
     left = fill(first, vendor)
     assert {key: left["runs"][key]["status"] for key in RUNS} == {key: status for key, (status, _) in RUNS.items()}
