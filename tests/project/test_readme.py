@@ -1,6 +1,7 @@
 """The README's workflow type-checks, as well as running in the tests of the manual."""
 
 import re
+import runpy
 import subprocess
 import sys
 
@@ -45,10 +46,9 @@ def test_the_workflow_passes_strict_mypy_and_a_wrong_field_does_not(tmp_path):
 
 
 @pytest.mark.django_db
-def test_the_example_of_the_design_runs_as_written(shared, smith_kit, user):
-    example = re.search(r"```python\n(.*?)```", (shared / "design.md").read_text(), re.DOTALL)[1]
-    order_id, names = shop.install(user), {"__name__": "support.workflows"}
-    exec(compile(example, "design.md", "exec"), names)
+def test_a_program_for_the_first_release_runs_unchanged(smith_kit, user):
+    order_id = shop.install(user)
+    names = runpy.run_path(ROOT / "tests/project/first_program.py", run_name="support.workflows")
     smith_kit.script(names["Writer"], call_tool(names["order_status"]), call_tool(names["refund"], cents=500), "Done.")
     run = names["Support"].start({"order_id": order_id, "message": "Charged twice"}, owner=user, key="ticket:7")
     smith_kit.drain()
