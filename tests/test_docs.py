@@ -26,7 +26,7 @@ def test_the_examples_run(page, model, user, configure, settings, monkeypatch):
     module = ModuleType("support.workflows")
     monkeypatch.setitem(sys.modules, module.__name__, module)
     helpers = {name: getattr(model_server, name) for name in ("Say", "Refuse", "call")}
-    vars(module).update(helpers, model=model, user=user, configure=configure)
+    vars(module).update(helpers, model=model, user=user, configure=configure, PAGE=page)
     text = page.read_text()
     for match in CODE.finditer(text):
         padding = "\n" * text.count("\n", 0, match.start(match.lastindex))  # so that tracebacks give the page's lines
