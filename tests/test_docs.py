@@ -24,6 +24,7 @@ def test_the_examples_run(page, model, user, configure, settings, monkeypatch):
     providers = settings.SMITH["PROVIDERS"]
     configure(PROVIDERS=providers | {"anthropic": providers["messages"], "openai": providers["chat"]})
     module = ModuleType("support.workflows")
+    del module.__spec__  # or a traceback warns that the module has no loader
     monkeypatch.setitem(sys.modules, module.__name__, module)
     helpers = {name: getattr(model_server, name) for name in ("Say", "Refuse", "call")}
     vars(module).update(helpers, model=model, user=user, configure=configure, PAGE=page)
