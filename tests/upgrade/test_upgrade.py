@@ -182,6 +182,8 @@ def check_nothing_was_bought_twice(vendor):
     assert heard == {cue: len(answers) for cue, answers in SCRIPT.items()}
     # Three requests were left in batches, and the tool loop of one takes a second round.
     assert [len(batch.bodies) for batch in vendor.batches] == [1] * 4
+    # The first release worked out this branch's input, and did not live to send it.
+    assert "It is Monday." in str(vendor.heard["Describe a pot."][0].turns)
     for requests in vendor.heard.values():
         for lost, again in pairwise(requests):
             if lost.answer is LOST:

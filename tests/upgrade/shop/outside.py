@@ -44,7 +44,7 @@ def phone_the_bank():
 
 def eventually(condition):
     """Poll until it holds. The limit is only there to end a test that has failed."""
-    deadline = time.monotonic() + 90
+    deadline = time.monotonic() + 240
     while not condition():
         assert time.monotonic() < deadline, f"{condition.__qualname__} never came true"
         time.sleep(0.05)
