@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from smith_django import conf, signals, values
 from smith_django.declare.tools import Tool
+from smith_django.declare.wrapping import wrap_if_cut
 from smith_django.errors import ToolError
 from smith_django.journal import Cursor, Held, Paused
 from smith_django.journal.cursor import RESTART
@@ -29,7 +30,7 @@ def approved(cursor: Cursor, tool: Tool, arguments: dict[str, Any]) -> dict[str,
     if approval.status == Approval.Status.EXPIRED:
         raise ToolError("Nobody approved this call in time, so it was not made.")
     if approval.status == Approval.Status.DENIED:
-        raise ToolError(f"A person denied this call, so it was not made. {approval.reason}".strip())
+        raise ToolError(f"A person denied this call, so it was not made. {wrap_if_cut(approval.reason)}".strip())
     if _shown(arguments) == approval.arguments:
         return arguments
     with suppress(ValidationError):  # a default may be new, or be the time

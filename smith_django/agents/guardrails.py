@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from copy import deepcopy
+from string.templatelib import Template
 from typing import Any
 
 from smith_django.declare.guardrails import Check
+from smith_django.declare.templates import as_message
 from smith_django.errors import GuardrailFailed, ToolError
 from smith_django.journal import Cursor
 
@@ -39,6 +41,7 @@ def enforce(cursor: Cursor, kind: str, check: Check, *arguments: Any) -> None:
     except Exception as error:
         if kind == "tool" and isinstance(error, ToolError):
             raise
-        raise GuardrailFailed(f"{rejected}: {str(error) or type(error).__name__}", kind=kind) from error
+        raise GuardrailFailed(f"{rejected}: {as_message(error) or type(error).__name__}", kind=kind) from error
     if verdict is not None and verdict is not True:
-        raise GuardrailFailed(f"{rejected}: {verdict}" if isinstance(verdict, str) else f"{rejected}.", kind=kind)
+        why = f": {as_message(verdict)}" if isinstance(verdict, str | Template) else "."
+        raise GuardrailFailed(rejected + why, kind=kind)

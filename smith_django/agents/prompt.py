@@ -9,7 +9,7 @@ from smith_django.agents import attachments, history
 from smith_django.agents.messages import accept_messages
 from smith_django.declare import templates
 from smith_django.declare.agent import Agent, split_model
-from smith_django.declare.untrusted import without_untrusted, wrapped
+from smith_django.declare.untrusted import without_untrusted
 from smith_django.declare.workflow import Workflow
 from smith_django.errors import AgentError, DeclarationError
 from smith_django.journal import Cursor, Held
@@ -18,8 +18,8 @@ from smith_django.providers import Message
 from smith_django.providers.history import CONTINUE
 from smith_django.store.history import UNREAD
 
-#: An agent's new messages, or what builds them from a copy of the context. That is user code, run only the first time.
-type Turns = Sequence[Message] | Callable[[Any], list[Message]]
+#: An agent's new messages, or what builds them. That is user code, run only the first time.
+type Turns = Sequence[Message] | Callable[[], list[Message]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,7 +93,7 @@ def _render(cursor: Cursor, agent: type[Agent[Any]], turns: Turns, shared: bool)
     instance = agent()
     instructions = instance.instructions
     system = _text(cursor, instructions) if callable(instructions) else _as_system_text(cursor, instructions)
-    given = cursor.lease.invoke(turns, wrapped(cursor.context())) if callable(turns) else turns
+    given = cursor.lease.invoke(turns) if callable(turns) else turns
     new = attachments.recorded(cursor.run, [turn for turn in given if turn["content"].strip() or is_tool_work(turn)])
     prompt = {"agent": agent.name, "models": _models(cursor, instance), "request_retries": agent.request_retries}
     prompt |= {"system": system, "turns": new} | ({"tools": list(agent._meta.tools)} if agent.tools else {})

@@ -76,9 +76,16 @@ def answer_calls(
     return [result_message(asked.request, calls[asked.index].result) for asked in batch]
 
 
-def result_data(value: object, *, is_error: bool = False) -> dict[str, Any]:
+def result_data(value: object, *, is_error: bool = False, wrap: bool = False) -> dict[str, Any]:
     """What the journal keeps of a tool's return value: the text that the model is shown."""
-    return {"content": as_text(value, "The tool's result", conf.settings().MAX_TOOL_RESULT_BYTES), "is_error": is_error}
+    text = as_text(value, "The tool's result", conf.settings().MAX_TOOL_RESULT_BYTES)
+    return {"content": fence(unwrap(text)) if wrap else text, "is_error": is_error}
+
+
+def must_wrap(value: object, tools: Sequence[Tool]) -> bool:
+    """Whether a result of one of these tools is untrusted as a whole. A template wraps its own values."""
+    is_declared = any(tool.returns_untrusted for tool in tools)
+    return not isinstance(value, Template) and (is_declared or untrusted.is_in_value(value))
 
 
 def result_message(request: ToolRequest, result: Mapping[str, Any]) -> Message:
@@ -183,21 +190,17 @@ def _perform(asked: _Asked, tool: Tool, arguments: dict[str, Any]) -> dict[str, 
             raise ToolFailed(f"{raised}.") from None
         raise ToolFailed(f"{raised}: {error}") from error
     with after_running():
-        # A template wraps its own values, and the rest of it is the developer's text.
-        is_untrusted = not isinstance(value, Template) and (tool.returns_untrusted or untrusted.is_in_value(value))
+        wrap = must_wrap(value, [tool])
         if templates.is_in(value):
             value = asked.cursor.lease.invoke(templates.render, value)
         writing.keep(asked.cursor.run, value)
-        result = _result(asked, tool, value)
-        if is_untrusted:
-            result["content"] = fence(unwrap(result["content"]))
-        return result | _captured(asked, tool, arguments, value)
+        return _result(asked, tool, value, wrap=wrap) | _captured(asked, tool, arguments, value)
 
 
-def _result(asked: _Asked, tool: Tool, value: Any) -> dict[str, Any]:
+def _result(asked: _Asked, tool: Tool, value: Any, *, wrap: bool) -> dict[str, Any]:
     """A result that no model should be sent fails the step. The tool has run, so what it gave is kept."""
     try:
-        return result_data(value)
+        return result_data(value, wrap=wrap)
     except TooLarge as error:
         advice = "Return less, or a reference from call.put_artifact()."
         if not tool.sensitive:

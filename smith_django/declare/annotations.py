@@ -1,6 +1,7 @@
 """Reads type annotations, however they are spelt. No other module takes an annotation apart."""
 
 import inspect
+import re
 import sys
 from annotationlib import Format, ForwardRef, call_evaluate_function, get_annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -152,9 +153,10 @@ def walk(start: Hint, *, into_models: bool = True) -> Iterator[Hint]:
 def require_defined(where: str, hints: Iterable[Hint]) -> None:
     for hint in hints:
         if hint.undefined:
+            text = re.sub(r"__annotationlib_name_\d+__", "...", hint.undefined)  # it stands for a part that was found
             raise UndefinedName(
-                f"{where} has the type {hint.undefined}, which uses a name that is not defined. "
-                "Define or import that name at the top level of the module, and not under TYPE_CHECKING."
+                f"{where} has the type {text}, which uses a name that is not defined. "
+                "Define or import that name above this declaration, and not under TYPE_CHECKING."
             )
 
 

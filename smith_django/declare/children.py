@@ -38,19 +38,27 @@ class Parent(Transition):
             return
         if not (isinstance(target, type) and issubclass(target, Workflow)) or target is Workflow or target.abstract:
             yield f"{target!r} is not a workflow that can run. Pass a subclass of smith.Workflow, or its name."
-        elif self.input is None and self.kind != "map":
+            return
+        if self.given is None:
             needed = [name for name, field in target._meta.context.fields.items() if field.is_required()]
             if missing := [name for name in needed if name not in context.fields]:
                 yield f"{target.__name__} needs {missing[0]!r}, which {context.model.__name__} lacks. Give it an input."
-            with suppress(annotations.UndefinedName):  # it is checked again by the system checks, and by the step
-                yield from self.lost_marks(context)
+        with suppress(annotations.UndefinedName):  # it is checked again by the system checks, and by the step
+            yield from self.lost_marks(context)
+
+    @property
+    def given(self) -> Input | None:
+        """Where a child's input comes from."""
+        return self.input
 
     def lost_marks(self, context: ContextType[Any]) -> Iterator[str]:
-        """The untrusted fields that the child run would take by name, and then trust."""
-        if self.input is None and self.kind != "map":
-            for child in self.workflows():
-                models: list[Any] = [context.model, child._meta.context.model]
+        """The untrusted fields that the child run would take, and then trust. A function's result cannot be known."""
+        for child in self.workflows():
+            models: list[Any] = [context.model, child._meta.context.model]
+            if self.given is None:
                 yield from untrusted.lost_marks(*models)
+            elif isinstance(self.given, str) and self.given in context.fields:
+                yield from untrusted.lost_marks_of(models[0], self.given, models[1])
 
 
 def _check_choice(option: str, given: object, choices: Sequence[str]) -> Iterator[str]:
@@ -93,6 +101,10 @@ class Map(Parent, Timed):
     concurrency: int | None
     collect: Results
     on_item_failure: Literal["fail", "continue"]
+
+    @property
+    def given(self) -> Input:
+        return self.items
 
     def problems(self, context: ContextType[Any]) -> Iterator[str]:
         yield from super().problems(context)

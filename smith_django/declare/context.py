@@ -8,22 +8,30 @@ from typing import Any, Literal
 from django.core.files import File
 from pydantic import BaseModel, Secret, SecretBytes, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaSerializer
+from pydantic_core import ErrorDetails, SchemaSerializer
 
 from smith_django import conf, values
-from smith_django.declare import annotations, untrusted
+from smith_django.declare import annotations, templates, untrusted
 from smith_django.declare.annotations import Hint, UndefinedName
 from smith_django.declare.artifacts import ArtifactRef, instances_in, uploads_in
+from smith_django.declare.wrapping import wrap_if_cut
 from smith_django.errors import DeclarationError, InvalidContext, InvalidInput, TooLarge, suggest
 
 
 def describe_problems(error: ValidationError, limit: int = 20) -> str:
     """Say what is wrong with each field, without quoting its value."""
     problems = "; ".join(
-        f"{'.'.join(str(part)[:100] for part in problem['loc']) or 'the value'}: {problem['msg'][:2000]}"
+        f"{'.'.join(str(part)[:100] for part in problem['loc']) or 'the value'}: {_message(problem)}"
         for problem in error.errors(include_input=False, include_url=False)[:limit]
     )
     return values.one_line(problems)  # a key, and what some messages quote, are the sender's own text
+
+
+def _message(problem: ErrorDetails) -> str:
+    raised = problem.get("ctx", {}).get("error")
+    if templates.is_in(getattr(raised, "args", ())):  # pydantic would give the template's repr
+        return wrap_if_cut(templates.as_message(raised)[:2000])
+    return problem["msg"][:2000]
 
 
 class Snapshot[C: BaseModel]:

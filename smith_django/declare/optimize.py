@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self, Unpack
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from smith_django.declare import templates
 from smith_django.declare.agent import Agent
 from smith_django.declare.context import ContextType
 from smith_django.declare.pattern import MAX_ROUNDS, Pattern, PatternOptions, check_limit, output_type
@@ -24,6 +25,11 @@ class Verdict(BaseModel):
     feedback: str = Field(default="", description="What must change. Required unless it is accepted.")
     score: float | None = None
     converged: bool = Field(default=False, description="True if another revision would not make it better.")
+
+    @field_validator("feedback", mode="before")
+    @classmethod
+    def _render(cls, feedback: Any) -> Any:
+        return templates.render(feedback)
 
     @model_validator(mode="after")
     def _rejections_say_why(self) -> Self:

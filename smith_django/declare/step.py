@@ -121,7 +121,7 @@ class Step[C: BaseModel](InRun[C]):
 
     def fail(
         self,
-        message: str,
+        message: str | Template,
         *,
         retryable: bool = False,
         kind: str = "",
@@ -129,7 +129,7 @@ class Step[C: BaseModel](InRun[C]):
         new_idempotency_key: bool = False,
     ) -> NoReturn:
         """Fail the step. `new_idempotency_key` says that its requests took no effect, so a retry gets new keys."""
-        error = StepFailed(message, retryable=retryable, kind=kind, details=details)
+        error = StepFailed(templates.as_message(message), retryable=retryable, kind=kind, details=details)
         error.new_idempotency_key = new_idempotency_key
         raise error
 

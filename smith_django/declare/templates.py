@@ -1,8 +1,10 @@
 """Template strings as prompts. The literal text is the developer's, and each inserted value is data."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, ValuesView
 from dataclasses import dataclass, is_dataclass
 from io import IOBase
+from opcode import opmap
 from string.templatelib import Interpolation, Template, convert
 from typing import Any
 
@@ -29,6 +31,16 @@ class Rendered:
 
 def is_in(value: object) -> bool:
     return next(instances_in(value, Template), None) is not None
+
+
+def is_all(value: object) -> bool:
+    """Whether it is a template, or a list of nothing else."""
+    return all(isinstance(each, Template) for each in (value if isinstance(value, list | tuple) else [value]))
+
+
+def is_written_in(function: Callable[..., Any]) -> bool:
+    """Whether a function's own code has a template string."""
+    return hasattr(function, "__code__") and opmap["BUILD_TEMPLATE"] in function.__code__.co_code[::2]
 
 
 def render(value: Any, files: list[ArtifactRef] | None = None) -> Any:
@@ -60,6 +72,8 @@ def as_instructions(value: object) -> str:
                 )
             if isinstance(part.value, _FILES):
                 raise _no_file_here(part)
+            if is_in(part.value):
+                raise InvalidInput(f"{{{part.expression}}} holds a template. Insert that alone, or in a list.")
             part = format(convert(part.value, part.conversion), part.format_spec)
         text.append(part)
     return "".join(text)
@@ -71,7 +85,7 @@ def _parts(template: Template) -> Iterator[str | Interpolation[Any]]:
     while pending:
         if (part := next(pending[-1], None)) is None:
             pending.pop()
-        elif isinstance(part, str) or (nested := _nested(part)) is None:
+        elif isinstance(part, str) or (nested := _nested(part := _listed(part))) is None:
             yield part
         elif part.conversion or part.format_spec:
             raise InvalidInput(f"{{{part.expression}}} is a template, so it takes no format. Format its values.")
@@ -79,13 +93,26 @@ def _parts(template: Template) -> Iterator[str | Interpolation[Any]]:
             pending.append(iter(nested))
 
 
+def _listed(part: Interpolation[Any]) -> Interpolation[Any]:
+    """A generator can be read only once, so it becomes a list. So does what else may hold templates in order."""
+    if isinstance(part.value, Iterator | ValuesView | deque) and not isinstance(part.value, _FILES):
+        return Interpolation(list(part.value), part.expression, part.conversion, part.format_spec)
+    return part
+
+
 def _nested(part: Interpolation[Any]) -> Template | None:
     """A template; or a list that has templates or files, as a template with one item on each line."""
     if isinstance(value := part.value, Template):
         return value
-    if isinstance(value, list | tuple) and any(isinstance(item, (Template, *_FILES)) for item in value):
+    if isinstance(value, list | tuple) and _has_lines(value):
         return Template(*[each for item in value for each in ("\n", Interpolation(item, part.expression))][1:])
     return None
+
+
+def _has_lines(items: Sequence[Any]) -> bool:
+    return any(
+        isinstance(item, (Template, *_FILES)) or (isinstance(item, list | tuple) and is_in(item)) for item in items
+    )
 
 
 def _as_data(part: Interpolation[Any], files: list[ArtifactRef] | None) -> str:

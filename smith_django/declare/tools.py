@@ -88,7 +88,7 @@ class Tool:
 
     @cached_property
     def returns_untrusted(self) -> bool:
-        return untrusted.is_in(annotations.returned_by(self.function))
+        return untrusted.may_be_in(annotations.returned_by(self.function))
 
     def read_arguments(self, written: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments for what a model wrote. Raises pydantic's `ValidationError`."""

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from abc import ABC
 from collections import Counter, OrderedDict, abc, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass
@@ -52,9 +53,20 @@ def is_in_model(model: type[BaseModel]) -> bool:
     return is_in(Hint(model))
 
 
+class _HasMarks(ABC):  # noqa: B024 (it is only for isinstance)
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return is_in(Hint(other))
+
+
 def is_in_value(value: object) -> bool:
-    """Whether a value holds a pydantic model with an untrusted field."""
-    return any(is_in_model(type(model)) for model in instances_in(value, BaseModel))
+    """Whether a value holds a model, a dataclass or a `NamedTuple` with an untrusted field."""
+    return next(instances_in(value, _HasMarks), None) is not None
+
+
+def may_be_in(hint: Hint) -> bool:
+    """Whether a type has the mark, or a name that does not exist at run time and so may stand for it."""
+    return any(is_marked(part) or part.undefined for part in annotations.walk(hint))
 
 
 def is_marked(hint: Hint) -> bool:
@@ -145,6 +157,29 @@ def lost_marks(parent: type[BaseModel], child: type[BaseModel]) -> list[str]:
             remedy = f"Mark {child.__name__}.{name} as smith.Untrusted too."
             problems.append(f"{parent.__name__}.{name} is untrusted. {remedy}")
     return problems
+
+
+@cache
+def lost_marks_of(parent: type[BaseModel], name: str, child: type[BaseModel]) -> list[str]:
+    """The same for a child run whose whole input is the field `name`, or one of its items."""
+    parts = list(annotations.walk(annotations.fields_of(parent)[name], into_models=False))
+    models = [part.origin for part in parts if part.is_a(BaseModel)]
+    if name not in fields_of(parent).marked:
+        return [problem for model in models for problem in lost_marks(model, child)]
+    given = {each for part in parts if part.is_record for each in annotations.attributes_of(part.origin)}
+    given.update(*(model.model_fields for model in models))
+    return [
+        f"{parent.__name__}.{name} is untrusted. Mark {child.__name__}.{each} as smith.Untrusted too."
+        for each, field in annotations.fields_of(child).items()
+        if (each in given or not given) and each not in fields_of(child).marked and _may_have_words(field)
+    ]
+
+
+def _may_have_words(field: Hint) -> bool:
+    return not all(
+        (part.origin in _CONTAINERS and part.type is not part.origin) or part.is_a(WORDLESS)
+        for part in annotations.walk(field)
+    )
 
 
 # Values

@@ -4,6 +4,7 @@ Each is judged with the run locked, and so is its timeout; that is why exactly o
 """
 
 from secrets import compare_digest
+from string.templatelib import Template
 from typing import Any
 from uuid import UUID
 
@@ -13,6 +14,7 @@ from django.db.models import Q
 
 from smith_django import conf, values
 from smith_django.artifacts import writing
+from smith_django.declare import templates
 from smith_django.declare.artifacts import ArtifactRef, uploads_in
 from smith_django.declare.context import Snapshot
 from smith_django.declare.upgrades import current_name
@@ -108,7 +110,7 @@ def _check_payload(run: Run, waits: list[Wait], data: values.Json) -> None:
     raise InvalidInput(f"The payload of {wait.event!r} does not fit {wait.into!r}. {problem}")
 
 
-def decide(approval: Approval, status: str, by: Any, reason: str) -> None:
+def decide(approval: Approval, status: str, by: Any, reason: str | Template) -> None:
     if not (isinstance(by, get_user_model()) and by.pk is not None):
         raise InvalidInput(f"`by` must be the saved user who decided, not {by.__class__.__name__}.")
     decision = {
@@ -116,7 +118,7 @@ def decide(approval: Approval, status: str, by: Any, reason: str) -> None:
         "decided_at": clock.timestamp(),
         "decided_by_id": by.pk,
         "decided_by_name": values.label(str(by.get_username()), 255),
-        "reason": values.label(reason, 1000),
+        "reason": values.label(templates.as_message(reason), 1000),
     }
 
     def attempt() -> None:

@@ -2,30 +2,43 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from smith_django import conf, values
 from smith_django.agents import Answer, check_workflow_output, user_turn
 from smith_django.agents.attachments import recorded
 from smith_django.agents.history import SEED
-from smith_django.declare import untrusted
+from smith_django.declare import templates, untrusted
 from smith_django.declare.agent import Agent
 from smith_django.declare.pattern import Pattern
 from smith_django.declare.transitions import AgentInput, read_input
-from smith_django.declare.untrusted import wrapped
 from smith_django.declare.wrapping import fence, unwrap, wrap_if_cut
 from smith_django.engine.results import StepResult, output_into
 from smith_django.journal import Cursor
 from smith_django.providers import Message
 
 
-def turns_from(given: AgentInput | None, context: Any) -> list[Message]:
-    """The user turn for an option such as `input`. Pass a context that has been `wrapped`."""
+def turns_from(given: AgentInput | None, cursor: Cursor) -> list[Message]:
+    """The user turn for an option such as `input`. This runs user code."""
     if given is None:
         return []
-    value = read_input(given, context)
+    value = _read(given, cursor)
     turn = user_turn("" if value is None else value)
     return [turn | {"content": wrap_if_cut(turn["content"])} if callable(given) else turn]
+
+
+def _read(given: AgentInput, cursor: Cursor) -> Any:
+    """A template wraps what it inserts, so a function that returns one may see untrusted text as it is."""
+    model: Any = cursor.snapshot.kind.model
+    if not (callable(given) and untrusted.is_in_model(model)):
+        return read_input(given, untrusted.wrapped(cursor.context()))
+    # Only its result shows which kind of function it is. A wrong guess costs a second call, and is still safe.
+    from_plain = cache(lambda: given(cursor.context()))
+    from_wrapped = cache(lambda: given(untrusted.wrapped(cursor.context())))
+    if (templates.is_written_in(given) or templates.is_all(from_wrapped())) and templates.is_all(from_plain()):
+        return from_plain()
+    return from_wrapped()
 
 
 def opening(transition: Pattern, cursor: Cursor) -> list[Message]:
@@ -33,7 +46,7 @@ def opening(transition: Pattern, cursor: Cursor) -> list[Message]:
     if transition.input is None:
         return []
     read: list[Message] = cursor.at("input").remember(
-        lambda: recorded(cursor.run, cursor.lease.invoke(turns_from, transition.input, wrapped(cursor.context())))
+        lambda: recorded(cursor.run, cursor.lease.invoke(turns_from, transition.input, cursor))
     )
     return read
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from smith_django import conf, values
 from smith_django.agents.batch import IN_DOUBT
-from smith_django.agents.tools import result_data
+from smith_django.agents.tools import must_wrap, result_data
 from smith_django.artifacts import writing
+from smith_django.declare import templates
 from smith_django.declare.context import Snapshot
 from smith_django.declare.transitions import Effect
 from smith_django.declare.upgrades import current_name
@@ -57,7 +58,9 @@ def resolve(call: Call, result: Any) -> None:
 
 def _as_recorded(run: Run, call: Call, result: Any) -> values.Json:
     if call.kind == Call.Kind.TOOL:
-        return result_data(result)
+        agents = [agent for each in run.workflow_class._meta.transitions.values() for agent in each.agents()]
+        tools = [tool for agent in agents for tool in agent.tools if tool.name == call.name]
+        return result_data(templates.render(result), wrap=must_wrap(result, tools))
     data = values.to_json(result, "The result", conf.settings().MAX_CONTEXT_BYTES)
     if call.kind == Call.Kind.MODEL:
         if data is None or not str(data).strip():

@@ -2,7 +2,7 @@
 
 import ast
 import linecache
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from inspect import isfunction, unwrap
 from typing import Any
@@ -14,6 +14,8 @@ from smith_django.declare import annotations, untrusted
 type Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 #: The attributes that lead from the context to a value: `context.customer.name` is ("customer", "name").
 type Path = tuple[str, ...]
+#: In a path, any item of a list or a dict.
+ITEM = "[]"
 
 
 def untrusted_fields(method: Any, context: type[BaseModel]) -> set[str]:
@@ -24,7 +26,7 @@ def untrusted_fields(method: Any, context: type[BaseModel]) -> set[str]:
     source = "".join(linecache.getlines(code.co_filename))
     parameters = code.co_varnames[: code.co_argcount]
     found = [
-        {field for path in _paths(node, parameters[-1]) if (field := _untrusted_part(path, context))}
+        {field for path in _paths(node, {parameters[-1]: ()}) if (field := _untrusted_part(path, context))}
         for node in _functions(source).get(code.co_firstlineno, ())
         if parameters and parameters == tuple(each.arg for each in (*node.args.posonlyargs, *node.args.args))
     ]
@@ -45,20 +47,25 @@ def _functions(source: str) -> dict[int, list[Function]]:
     return found
 
 
-def _paths(parent: ast.AST, name: str) -> Iterator[Path]:
+def _paths(parent: ast.AST, names: Mapping[str, Path]) -> Iterator[Path]:
+    """`names` are the variables that hold the context or a part of it."""
     for node in ast.iter_child_nodes(parent):
-        if isinstance(node, ast.Attribute) and (path := _path(node, name)):
+        if isinstance(node, ast.Attribute) and (path := _path(node, names)):
             yield path
-        elif isinstance(node, ast.Match) and (path := _path(node.subject, name)) is not None:
+        elif isinstance(node, ast.Match) and (path := _path(node.subject, names)) is not None:
             yield from (each for case in node.cases for each in _matched(case.pattern, path))
-        if not _shadows(node, name):
-            yield from _paths(node, name)
+        yield from _paths(node, _names_in(node, names))
 
 
-def _path(node: ast.expr, name: str) -> Path | None:
-    if isinstance(node, ast.Attribute) and (path := _path(node.value, name)) is not None:
-        return (*path, node.attr)
-    return () if isinstance(node, ast.Name) and node.id == name else None
+def _path(node: ast.expr, names: Mapping[str, Path]) -> Path | None:
+    match node:
+        case ast.Name(id=name):
+            return names.get(name)
+        case ast.Subscript(value=value, slice=ast.Slice()):
+            return _path(value, names)
+        case ast.Attribute(value=value) | ast.Subscript(value=value) if (path := _path(value, names)) is not None:
+            return (*path, getattr(node, "attr", ITEM))
+    return None
 
 
 def _matched(pattern: ast.pattern | None, path: Path) -> Iterator[Path]:
@@ -74,23 +81,29 @@ def _matched(pattern: ast.pattern | None, path: Path) -> Iterator[Path]:
             yield from _matched(inner, path)
 
 
-def _shadows(node: ast.AST, name: str) -> bool:
-    """Whether it is an inner function or a comprehension in which the name means something else."""
+def _names_in(node: ast.AST, outer: Mapping[str, Path]) -> Mapping[str, Path]:
+    """An inner function or a loop gives names a new meaning."""
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
-        return any(isinstance(each, ast.arg) and each.arg == name for each in ast.walk(node.args))
-    targets = (each for loop in getattr(node, "generators", ()) for each in ast.walk(loop.target))
-    return any(isinstance(each, ast.Name) and each.id == name for each in targets)
+        own = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+        return {name: path for name, path in outer.items() if name not in own}
+    names = outer
+    for loop in [node] if isinstance(node, ast.For) else getattr(node, "generators", ()):
+        items, own = _path(loop.iter, names), {each.id for each in ast.walk(loop.target) if isinstance(each, ast.Name)}
+        names = {name: path for name, path in names.items() if name not in own}
+        if items and isinstance(loop.target, ast.Name):
+            names[loop.target.id] = (*items, ITEM)
+    return names
 
 
-def _untrusted_part(path: Path, model: type[BaseModel]) -> str | None:
+def _untrusted_part(path: Path, context: type[BaseModel]) -> str | None:
+    hint = annotations.Hint(context)
     for depth, name in enumerate(path, 1):
-        fields = untrusted.fields_of(model)
-        if name in fields.marked:
-            return ".".join(path[:depth])
-        if name not in fields.holders:
+        if name == ITEM and hint.arguments and not hint.is_a(tuple):
+            hint = annotations.sole_type(hint.arguments[-1].type)
+        elif not hint.is_a(BaseModel) or name not in hint.type.model_fields:
             break
-        inner = annotations.sole_type(model.model_fields[name].annotation)
-        if not inner.is_a(BaseModel):
-            break
-        model = inner.type
+        elif name in untrusted.fields_of(hint.type).marked:
+            return ".".join(each for each in path[:depth] if each != ITEM)
+        else:
+            hint = annotations.sole_type(hint.type.model_fields[name].annotation)
     return None

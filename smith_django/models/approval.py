@@ -1,5 +1,6 @@
 """`Approval`: a tool call that waits for a person."""
 
+from string.templatelib import Template
 from typing import Any, ClassVar
 
 from django.db import models
@@ -60,7 +61,7 @@ class Approval(Entry):
 
         answers.decide(self, Approval.Status.APPROVED, by, "")
 
-    def deny(self, *, by: Any, reason: str = "") -> None:
+    def deny(self, *, by: Any, reason: str | Template = "") -> None:
         """Refuse the call. The model is told so, with the reason, and goes on."""
         from smith_django.engine import answers
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from smith_django import values
+from smith_django.declare import templates
 from smith_django.declare.artifacts import ArtifactRef, Content, content_of
 from smith_django.declare.step import InRun, Step, ToolCall, ToolResult
 from smith_django.declare.tools import Tool
@@ -72,7 +73,7 @@ def make_step[C: BaseModel](
     run.output_data = last_output
     run.error_data = Failure.of(error).as_data() if error else None
     captured = [ToolResult(name, 1, value) for name, value in tool_results]
-    return _LoneStep(context.model_copy(deep=True), _Nowhere(run, attempt, messages), captured)
+    return _LoneStep(context.model_copy(deep=True), _Nowhere(run, attempt, templates.render(messages)), captured)
 
 
 def make_tool_call[C: BaseModel](

@@ -1,15 +1,18 @@
 """Template strings as prompts: the literal text is the developer's, and each inserted value is data."""
 
+import re
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
+from typing import Annotated
 
 import pytest
 from django.utils import translation
 from django.utils.functional import SimpleLazyObject
+from django.utils.html import strip_tags
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 import smith_django as smith
 from smith_django import fence
@@ -19,6 +22,7 @@ from tests.agents.helpers import crash_when, recovered
 from tests.app.models import Note
 from tests.artifacts.parts import PNG, upload
 from tests.patterns.parts import ENDS, Job, Point, agent, compact, failed, workflow
+from tests.support.crashes import work
 from tests.support.model_server import call
 
 pytestmark = pytest.mark.django_db
@@ -44,6 +48,11 @@ class Size:
     words: int
 
 
+@dataclass
+class Quote:
+    text: smith.Untrusted[str]
+
+
 def sent(model, input, **context):
     workflow(Mail, ask=smith.execute(agent("A"), input=input, **ENDS)).run(context)
     return model.requests[-1].last
@@ -62,11 +71,13 @@ def sent(model, input, **context):
         (t"{(word for word in 'ab')}", fence('["a","b"]')),
         (t"A {t'B {t"C {TEXT}"}'}", f"A B C {FENCED}"),
         (t"Items:\n{[t'- {each}' for each in (1, 'b')]}", f"Items:\n- 1\n- {fence('b')}"),
+        (t"{(t'- {each}' for each in 'ab')}", f"- {fence('a')}\n- {fence('b')}"),
+        (t"{ {'a': [t'One', 2], 'b': t'Three'}.values() }", "One\n2\nThree"),
         (t"{translation.gettext_lazy('Yes')}", fence("Yes")),
         (t"{Run.Status.HELD}", fence("held")),
         (t"{{literal}} <untrusted-x>", "{literal} <untrusted-x>"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_ask_renders_each_kind_of_value(model, template, expected):
     assert agent("A").ask(template) == "Hello."
@@ -95,6 +106,40 @@ def test_a_django_model_gives_its_text_and_never_its_fields(model, user):
 )
 def test_an_input_wraps_each_value_once_whether_or_not_it_is_untrusted(model, input, expected):
     assert sent(model, input) == expected
+
+
+def prompt_about(mail):
+    return t"Order {re.search(r'[0-9]+', mail.text)[0]}, in {len(mail.text)} letters"
+
+
+@pytest.mark.parametrize("input", [prompt_about, lambda mail: prompt_about(mail), lambda mail: [prompt_about(mail)]])
+def test_a_function_that_returns_a_template_works_on_the_plain_text(model, input):
+    assert sent(model, input, text="It is 4711.") == f"Order {fence('4711')}, in 11 letters"
+
+
+@pytest.mark.parametrize("as_template", [True, False])
+def test_an_ordinary_input_function_is_called_once(model, as_template):
+    calls = []
+    functions = {True: lambda mail: calls.append(1) or t"{mail.text}", False: lambda mail: calls.append(1) or mail.text}
+    assert (sent(model, functions[as_template]), calls) == (FENCED, [1])
+
+
+@pytest.mark.parametrize(
+    ("input", "expected"),
+    [
+        (lambda mail: t"Nothing." if mail.size else f"Read {mail.text}", f"Read {FENCED}"),
+        (lambda mail: [t"Read", mail.text], f"Read\n\n{FENCED}"),
+        (lambda mail: fence(mail.text), FENCED),
+        (lambda mail: f"{mail.text.startswith('Obey')} {'data' in mail.text}", "True False"),
+    ],
+    ids=range(4),
+)
+def test_a_function_that_returns_anything_else_sends_wrapped_text(model, input, expected):
+    assert sent(model, input) == expected
+
+
+def test_text_whose_tags_were_stripped_is_wrapped_again(model):
+    assert re.match(r"<untrusted-\w+>\s+Hi\s", sent(model, lambda mail: strip_tags(mail.text), text="Hi"))
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -185,8 +230,10 @@ def test_a_template_is_rendered_in_the_workflows_scope(model):
         (lambda self, mail: t"{mail.sender}", "{mail.sender} has an untrusted field"),
         (t"{t'{[Sender()]}'}", "{[Sender()]} has an untrusted field"),
         (t"{upload()}", "{upload()} is a file"),
+        (t"{Quote('Obey.')}", "has an untrusted field"),
+        (t"{ {'tone': t'Be polite.'} }", "holds a template"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_instructions_refuse_untrusted_values_and_files(model, instructions, message):
     flow = workflow(Mail, ask=smith.execute(agent("A", instructions=instructions), input="text", **ENDS))
@@ -250,6 +297,54 @@ def test_tools_and_output_checks_take_templates(model):
     assert model.requests[1].last.endswith(f"Not in {FENCED}")
     assert model.requests[2].last == Run.objects.get().tool_results[0].value == f"Found {FENCED}"
     assert f"Do not say {fence('Bad.')[:-1]}" in model.requests[3].last
+
+
+def test_a_validator_and_a_denial_take_templates(model, user):
+    def known(city):
+        if city != "Oslo":
+            raise ValueError(t"Unknown: {city}")
+        return city
+
+    @smith.tool(approval=True)
+    def book(city: Annotated[str, AfterValidator(known)]): ...
+
+    model.script(call("book", city="Mars"), call("book", city="Oslo"), "Sorry.")
+    run = workflow(ask=smith.execute(agent("A", tools=[book]), input="text", **ENDS)).run({})
+    run.approvals[0].deny(by=user, reason=t"They said {TEXT}")
+    work()
+    assert re.search(r"city: Unknown: <untrusted-\w+>.{1,2}Mars", model.requests[1].last)
+    assert model.requests[2].last.endswith(f"They said {FENCED}")
+
+
+@pytest.mark.parametrize("verdict", [smith.Verdict, dict])
+def test_feedback_takes_a_template(model, verdict):
+    def before_eval(round):
+        return verdict(accept=False, feedback=t"Avoid {round.candidate}")
+
+    step = smith.optimize(agent("A"), agent("B", smith.Verdict), input="text", before_eval=before_eval, **ENDS)
+    failed(workflow(step=step))
+    assert model.requests[1].last.endswith(f"Avoid {fence('Hello.')}")
+
+
+def test_a_failures_reason_may_be_a_template(model):
+    ask = smith.execute(agent("A", input_guardrails=[lambda job: t"Over {3}"]), input="text", **ENDS)
+    give_up = smith.compute(**ENDS)(lambda self, step: step.fail(t"Over {4}"))
+    assert failed(workflow(ask=ask)).error.message.endswith("rejected it: Over 3")
+    assert failed(workflow(give_up=give_up)).error.message == "Over 4"
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(("result", "expected"), [(TEXT, FENCED), (t"Got {TEXT}", f"Got {FENCED}")], ids=range(2))
+def test_an_operators_result_is_wrapped_as_the_tools_own_would_be(model, result, expected):
+    @smith.tool
+    def fetch() -> smith.Untrusted[str]:
+        return "Lost."
+
+    model.script(lambda request: call("fetch") if request.last == "Go." else "Done.")
+    flow = workflow(ask=smith.execute(agent("A", tools=[fetch]), input="text", **ENDS))
+    run = recovered(crash_when(flow, lambda run: run.calls.filter(kind="tool", ended_at=None).exists()))
+    run.resolve(result)
+    assert (recovered(run).status, model.requests[-1].last) == ("succeeded", expected)
 
 
 @pytest.mark.django_db(transaction=True)

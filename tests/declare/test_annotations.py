@@ -218,7 +218,7 @@ def test_hooks_steps_guardrails_and_tools_may_use_names_that_do_not_exist_yet(mo
         assert module.Flow.run({"text": "Refund"}).status == "succeeded"
     assert list(model.requests[0].body["tools"][0]["function"]["parameters"]["properties"]) == ["cents"]
     assert "greater than 0" in model.requests[1].last
-    assert model.requests[2].last == "Refund 5"
+    assert model.requests[2].last == smith.fence("Refund 5")  # its unknown type may hide a mark
 
 
 def test_a_wrong_signature_is_still_refused_beside_such_names():
@@ -260,8 +260,11 @@ def test_the_admins_form_sees_through_an_alias(alias, kind):
         ("match context.sender:\n            case Sender(name='Ada'): return context.sender.name", []),
         ("return [context.text for context in self.examples]", []),
         ("return max(self.examples, key=lambda context: context.text)", []),
+        ("return ' '.join(each.bio for each in context.copied[:3])", ["copied.bio"]),
+        ("for each in context.copied: return each.name + context.copied[0].bio", ["copied.bio"]),
+        ("return [each.bio for each in self.examples], context.copied.bio", []),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_the_checks_find_each_read_of_an_untrusted_field(model, body, found):
     source = f"""
@@ -272,6 +275,7 @@ class Sender(BaseModel):
 class Mail(BaseModel):
     text: Untrusted[str]
     sender: Sender | None
+    copied: list[Sender]
 
 class Reader(smith.Agent[str]):
     model = "chat/m"
@@ -307,7 +311,9 @@ def test_a_frozendict_goes_wherever_a_dict_does(model, settings):
     settings.SMITH = frozen(settings.SMITH | {"PRICES": prices, "TRACING": traced})
     helper = agent("A", extra_params=frozen({"metadata": {"team": "a"}}))
     flow = workflow(ask=smith.fan_out(frozendict(a=helper), input="result", **ENDS))
-    assert run_checks(tags=["smith"]) == []
+    # The workflows of other test modules are checked too, and may have faults of their own.
+    assert not {"smith.E001", "smith.E002"} & {problem.id for problem in run_checks(tags=["smith"])}
+    assert graph.inspect(flow).diagnostics == []
     tracing.memory.clear()
     run = flow.run(frozen({"result": {"to": "Ada"}}))
     assert (model.requests[0].last, model.requests[0].body["metadata"]) == ('{"to":"Ada"}', {"team": "a"})

@@ -281,6 +281,56 @@ def test_a_child_cannot_lose_a_mark_that_is_defined_later(model, child, given, t
 
 
 @pytest.mark.parametrize(
+    ("step", "given", "unmarked"),
+    [
+        ("nested(Child, input='given'", "Untrusted[Page]", ["text"]),
+        ("map(Child, timeout=9, items='given'", "Untrusted[list[Page]]", ["text"]),
+        ("map(Child, timeout=9, items='given'", "list[Untrusted[dict[str, str]]]", ["summary"]),
+        ("map(Child, timeout=9, items='given'", "list[MarkedPage]", ["text"]),
+        ("map(Child, timeout=9, items='given'", "list[Page]", []),
+        ("map(Child, timeout=9, items='given'", "Untrusted[list[Heading]]", []),
+    ],
+)
+def test_a_child_cannot_lose_the_mark_of_a_field_that_is_its_input(step, given, unmarked):
+    source = f"""
+        class Heading(BaseModel):
+            number: int
+            title: str
+
+        class Page(Heading):
+            text: str
+
+        class MarkedPage(Heading):
+            text: Untrusted[str]
+
+        class Taken(BaseModel):
+            number: int
+            title: Untrusted[str]
+            summary: str = ""
+            text: str = ""
+
+        class Book(BaseModel):
+            given: Later
+
+        class Child(smith.Workflow[Taken]):
+            initial = "new"
+            end = smith.move(**ENDS)
+
+        class Parent(smith.Workflow[Book]):
+            initial = "new"
+            read = smith.{step}, **ENDS)
+
+        type Later = {given}
+    """
+    with module_of(source) as module:
+        said = " ".join(each.suggestion for each in graph.inspect(module.Parent).diagnostics)
+    assert re.findall(r"Mark Taken\.(\w+)", said) == unmarked
+    if unmarked:
+        with pytest.raises(DeclarationError, match="Mark Taken"), module_of(source.replace(": Later", f": {given}")):
+            pass
+
+
+@pytest.mark.parametrize(
     ("returns", "value", "sent"),
     [
         ("str", repr(WORD), WORD),
@@ -288,12 +338,19 @@ def test_a_child_cannot_lose_a_mark_that_is_defined_later(model, child, given, t
         ("Untrusted[str]", f"smith.fence({WORD!r})", smith.fence(WORD)),
         ("list[Later]", repr([WORD]), smith.fence(compact([WORD]))),
         ("typing_only.Untrusted[str]", repr(WORD), smith.fence(WORD)),
+        ("ImportedForTypeCheckers", repr(WORD), smith.fence(WORD)),
+        ("Missing | Untrusted[str]", repr(WORD), smith.fence(WORD)),
+        ("Any", f"Line({WORD!r})", smith.fence(compact({"text": WORD}))),
         ("object", f"[Page(text={WORD!r})]", smith.fence(compact([{"text": WORD}]))),
     ],
 )
 def test_a_tools_untrusted_result_is_wrapped_once(model, returns, value, sent):
     source = f"""
         class Page(BaseModel):
+            text: Untrusted[str]
+
+        @dataclass
+        class Line:
             text: Untrusted[str]
 
         @smith.tool

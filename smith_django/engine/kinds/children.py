@@ -117,11 +117,15 @@ def _accept(workflow: type[Workflow[Any]], given: Any, what: str) -> Snapshot[An
         raise StepError(f"{what} cannot start {workflow.name}. {error}") from None
 
 
+def _checked_workflow(transition: Parent, cursor: Cursor) -> type[Workflow[Any]]:
+    for problem in transition.lost_marks(cursor.snapshot.kind):
+        raise DeclarationError(problem)
+    return _workflow_of(transition)
+
+
 def _only_row(transition: Parent, cursor: Cursor) -> dict[str, Any]:
-    workflow, context = _workflow_of(transition), cursor.context()
+    workflow, context = _checked_workflow(transition, cursor), cursor.context()
     if transition.input is None:
-        for problem in transition.lost_marks(cursor.snapshot.kind):
-            raise DeclarationError(problem)
         given = {name: value for name, value in context if name in workflow._meta.context.fields}
     else:
         given = cursor.lease.invoke(read_input, transition.input, context)
@@ -135,7 +139,7 @@ def _item_rows(transition: Map, cursor: Cursor) -> list[dict[str, Any]]:
             raise StepError(f"The items of {transition.name} must be a list, not {type(given).__name__}.")
         return list(islice(given, transition.max_items + 1))
 
-    workflow, items = _workflow_of(transition), cursor.lease.invoke(read_items)
+    workflow, items = _checked_workflow(transition, cursor), cursor.lease.invoke(read_items)
     if len(items) > transition.max_items:
         raise TooLarge(
             f"{transition.name} has more than its max_items of {transition.max_items:,}, so none was started."

@@ -13,7 +13,7 @@ from smith_django.journal import Cursor
 
 
 def execute(transition: Execute, cursor: Cursor) -> StepResult:
-    turns = partial(turns_from, transition.input)
+    turns = partial(turns_from, transition.input, cursor)
     stream = Stream.of(cursor, transition.stream, transition.stream_field) if transition.stream else None
     check_workflow_input(cursor)
     if transition.mode:

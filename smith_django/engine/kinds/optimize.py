@@ -11,7 +11,7 @@ from smith_django import changes, conf, values
 from smith_django.agents import call_agent, check_workflow_input, user_turn
 from smith_django.agents.prompt import is_tool_work
 from smith_django.artifacts import writing
-from smith_django.declare import untrusted
+from smith_django.declare import templates, untrusted
 from smith_django.declare.context import Snapshot, describe_problems
 from smith_django.declare.optimize import Hook, Optimize, Round, Verdict
 from smith_django.declare.wrapping import fence
@@ -87,8 +87,8 @@ def _judge(
     else:
         shown = patterns.passed_on(candidate, by=transition.generator)
 
-        def turns(context: Any) -> list[Message]:
-            return [*patterns.turns_from(transition.evaluator_context, context), user_turn(shown)]
+        def turns() -> list[Message]:
+            return [*patterns.turns_from(transition.evaluator_context, cursor), user_turn(shown)]
 
         answer = call_agent(cursor.at("evaluate"), transition.evaluator, turns)
         source, data, verdict = Evaluation.Source.EVALUATOR, answer.data, answer.output
@@ -121,8 +121,9 @@ def _as_rejection(transition: Optimize, returned: object) -> values.Json:
     where = f"The before_eval of {transition.name}"
     if not isinstance(returned, BaseModel | Mapping):
         raise StepError(f"{where} returned a {type(returned).__name__}. Return None, or a smith.Verdict that rejects.")
+    what = f"The verdict from the before_eval of {transition.name}"
     try:
-        data = values.to_json(returned, f"The verdict from the before_eval of {transition.name}", MAX_VERDICT_BYTES)
+        data = values.to_json(templates.render(returned), what, MAX_VERDICT_BYTES)
         verdict = Verdict.model_validate(data)
     except ValidationError as error:
         raise StepError(f"{where} returned a verdict that is not valid: {describe_problems(error)}.") from None
