@@ -38,6 +38,11 @@ class Words(Provider):
         return Reply(text="word " * count, usage=Usage(input_tokens=9, output_tokens=count))
 
 
+class Brief(Provider):
+    def complete(self, request, on_text=None):
+        return Reply(text="Done.", usage=Usage(input_tokens=9, output_tokens=1))
+
+
 class Job(BaseModel):
     size: int = 0
     done: int = 0
@@ -83,6 +88,35 @@ def stream(size):
         say = smith.execute(Talker, source="new", target="done", input=lambda job: str(job.size), stream=True)
 
     assert sum(len(event.text) for event in Streaming.run({"size": size}).stream()) >= size * 5
+
+
+class Mail(BaseModel):
+    body: smith.Untrusted[str]
+
+
+class Inbox(BaseModel):
+    mails: list[Mail]
+
+
+def reading(size, prompt):
+    class Reader(smith.Agent[str]):
+        model = "brief/m"
+
+    class Reading(smith.Workflow[Inbox]):
+        initial = "new"
+        read = smith.execute(Reader, source="new", target="done", input=prompt)
+
+    Reading.run({"mails": [{"body": f"Where is order {number}?"} for number in range(size)]})
+
+
+@case("untrusted fields in one input", 1000)
+def untrusted(size):
+    reading(size, "mails")
+
+
+@case("values in one template", 1000)
+def template(size):
+    reading(size, lambda inbox: t"Sort these:\n{[t'- {mail.body}' for mail in inbox.mails]}")
 
 
 def mapping(size, concurrency):
@@ -181,7 +215,7 @@ def main():
     parser.add_argument("--dsn", help="an empty database; by default, a PostgreSQL server is started")
     args = parser.parse_args()
     with database(args.dsn) as url:
-        project.set_up(url, PROVIDERS={"words": {"API": f"{__name__}.Words"}})
+        project.set_up(url, PROVIDERS={name.lower(): {"API": f"{__name__}.{name}"} for name in ("Words", "Brief")})
         for name in args.cases or [*others, *CASES]:
             others[name]() if name in others else compare(name, args.rounds)
 
