@@ -8,6 +8,7 @@ from django.db import connection
 from hypothesis import settings as hypothesis_settings
 
 from smith_django.declare import registry
+from smith_django.providers import http
 from tests.support.model_server import ModelServer
 from tests.support.processes import Processes
 
@@ -59,6 +60,13 @@ def _forget_declarations():
     for known, contents in before:
         known.clear()
         known.update(contents)
+
+
+@pytest.fixture(autouse=True)
+def _forget_connections():
+    """A later test's server may get the same port, and an idle connection would bring this test's proxy with it."""
+    yield
+    http.close_idle_connections()
 
 
 @pytest.fixture

@@ -177,7 +177,7 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _start_afresh() -> None:
+def close_idle_connections() -> None:
     global _lock
     _lock = threading.Lock()
     while _idle:
@@ -187,4 +187,4 @@ def _start_afresh() -> None:
 
 _lock = threading.Lock()
 _idle: defaultdict[tuple[bytes, str], deque[_Line]] = defaultdict(deque)
-after_fork(_start_afresh)
+after_fork(close_idle_connections)
